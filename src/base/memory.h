@@ -1,0 +1,21 @@
+#ifndef FV_BASE_MEMORY_H
+#define FV_BASE_MEMORY_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Not zeroed; aligned to a cache line; released with free(). Large blocks ask for huge pages, which makes
+ * their first touch several times faster. */
+void *fv_alloc_aligned(size_t size);
+
+/* A block that is reused from picture to picture. Zero-initialise it. */
+typedef struct fv_scratch {
+    void *data;
+    size_t size;
+} fv_scratch;
+
+/* Growing drops the contents. On failure the block is empty. */
+bool fv_scratch_reserve(fv_scratch *scratch, size_t size);
+void fv_scratch_free(fv_scratch *scratch);
+
+#endif

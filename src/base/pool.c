@@ -1,0 +1,144 @@
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+/* Steps follow each other within microseconds, and waking a sleeper costs more than that. */
+#define SPIN_MILLISECONDS 0.2
+
+typedef struct worker {
+    fv_pool *pool;
+    pthread_t handle;
+    int index;
+} worker;
+
+struct fv_pool {
+    pthread_mutex_t lock;
+    pthread_cond_t posted, finished;
+    atomic_size_t round;  /* counts calls of fv_pool_run */
+    atomic_size_t inside; /* workers that have joined this round and not left it */
+    atomic_size_t next;
+    bool joinable; /* a worker that wakes too late stays out, so nobody waits for it */
+    bool closing;
+    size_t count;
+    fv_task *task;
+    void *context;
+    int threads;
+    worker workers[];
+};
+
+static void spin_while(const atomic_size_t *counter, size_t value, bool equal) {
+    const double end = fv_milliseconds() + SPIN_MILLISECONDS;
+    while ((atomic_load(counter) == value) == equal && fv_milliseconds() < end) {
+#if defined(__x86_64__)
+        __builtin_ia32_pause();
+#endif
+    }
+}
+
+static void take_tasks(fv_pool *pool, int thread) {
+    for (size_t index; (index = atomic_fetch_add(&pool->next, 1)) < pool->count;)
+        pool->task(pool->context, index, thread);
+}
+
+static void *work(void *argument) {
+    const worker *self = argument;
+    fv_pool *pool = self->pool;
+    for (size_t seen = 0;;) {
+        spin_while(&pool->round, seen, true);
+        pthread_mutex_lock(&pool->lock);
+        while (pool->round == seen)
+            pthread_cond_wait(&pool->posted, &pool->lock);
+        seen = pool->round;
+        const bool closing = pool->closing, joined = pool->joinable;
+        pool->inside += joined;
+        pthread_mutex_unlock(&pool->lock);
+        if (closing)
+            return NULL;
+        if (!joined)
+            continue;
+        take_tasks(pool, self->index);
+        pthread_mutex_lock(&pool->lock);
+        if (--pool->inside == 0)
+            pthread_cond_signal(&pool->finished);
+        pthread_mutex_unlock(&pool->lock);
+    }
+}
+
+void fv_pool_run(fv_pool *pool, size_t count, fv_task *task, void *context) {
+    if (pool->threads == 1 || count <= 1) {
+        for (size_t index = 0; index < count; index++)
+            task(context, index, 0);
+        return;
+    }
+    pthread_mutex_lock(&pool->lock);
+    pool->count = count;
+    pool->task = task;
+    pool->context = context;
+    pool->next = 0;
+    pool->joinable = true;
+    pool->round++;
+    pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->posted);
+
+    take_tasks(pool, 0);
+
+    spin_while(&pool->inside, 0, false);
+    pthread_mutex_lock(&pool->lock);
+    pool->joinable = false;
+    while (pool->inside != 0)
+        pthread_cond_wait(&pool->finished, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+fovea_status fv_pool_open(int threads, fv_pool **opened, fovea_error *error) {
+    fv_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
+    if (!pool)
+        return FV_NO_MEMORY(error, "the thread pool");
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->posted, NULL);
+    pthread_cond_init(&pool->finished, NULL);
+
+    sigset_t all, before; /* signals belong to the program's own threads */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int failure = 0;
+    for (pool->threads = 1; pool->threads < threads && !failure; pool->threads += !failure) {
+        worker *self = &pool->workers[pool->threads];
+        *self = (worker){.pool = pool, .index = pool->threads};
+        failure = pthread_create(&self->handle, NULL, work, self);
+    }
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (failure) {
+        fv_pool_close(pool);
+        return FV_FAIL(error, FOVEA_ERROR_MEMORY, "cannot start %d threads: %s", threads, strerror(failure));
+    }
+    *opened = pool;
+    return FOVEA_OK;
+}
+
+int fv_pool_threads(const fv_pool *pool) {
+    return pool->threads;
+}
+
+void fv_pool_close(fv_pool *pool) {
+    if (!pool)
+        return;
+    pthread_mutex_lock(&pool->lock);
+    pool->closing = true;
+    pool->round++;
+    pthread_cond_broadcast(&pool->posted);
+    pthread_mutex_unlock(&pool->lock);
+    for (int thread = 1; thread < pool->threads; thread++)
+        pthread_join(pool->workers[thread].handle, NULL);
+    pthread_cond_destroy(&pool->finished);
+    pthread_cond_destroy(&pool->posted);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}

@@ -1,0 +1,42 @@
+/* Pictures as 8-bit RGB: decoding, and resizing onto the canvas that a network reads. */
+#ifndef FV_IMAGE_IMAGE_H
+#define FV_IMAGE_IMAGE_H
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/pool.h"
+
+typedef struct fv_image {
+    int width, height;
+    uint8_t *pixels; /* [height, width, 3], no padding between rows */
+} fv_image;
+
+/* FOVEA_ERROR_LIMIT past FOVEA_MAX_PIXELS or FOVEA_MAX_ASPECT_RATIO, FOVEA_ERROR_PICTURE for an empty side.
+ */
+fovea_status fv_image_check_size(int64_t width, int64_t height, fovea_error *error);
+
+/* Tells the format from the content. The result is upright and laid over white. */
+fovea_status fv_image_decode(const uint8_t *bytes, size_t size, fv_image *image, fovea_error *error);
+/* As fovea_picture_from_pixels, with the arguments already checked and `stride` not 0. */
+fovea_status fv_image_from_pixels(const uint8_t *pixels, int width, int height, int channels, size_t stride,
+                                  fv_image *image, fovea_error *error);
+void fv_image_free(fv_image *image);
+/* The decoders in this build: "jpeg png webp". */
+const char *fv_image_formats(void);
+
+typedef enum fv_filter { FV_FILTER_BILINEAR, FV_FILTER_BICUBIC, FV_FILTER_LANCZOS } fv_filter;
+
+/* The picture is resized to scaled_width x scaled_height and its corner put at (left, top) of a black canvas.
+ * That one rule gives stretching, bars (positive offsets) and a crop (negative ones). */
+typedef struct fv_placement {
+    int canvas_width, canvas_height;
+    int scaled_width, scaled_height;
+    int left, top;
+    fv_filter filter;
+} fv_placement;
+
+/* Gives exactly Pillow's pixels. `canvas` is [canvas_height, canvas_width, 3] with no room after its end. */
+fovea_status fv_image_place(const fv_image *image, const fv_placement *placement, fv_pool *pool,
+                            fv_scratch *scratch, uint8_t *canvas, fovea_error *error);
+
+#endif

@@ -1,0 +1,29 @@
+/* A GGUF file or a safetensors folder behind one view: settings as JSON, tensors by name. */
+#ifndef FV_WEIGHTS_CHECKPOINT_H
+#define FV_WEIGHTS_CHECKPOINT_H
+
+#include <jansson.h>
+
+#include "weights/tensor.h"
+
+typedef enum fv_format { FV_FORMAT_GGUF, FV_FORMAT_SAFETENSORS } fv_format;
+
+typedef struct fv_checkpoint fv_checkpoint;
+
+/* `path` is a GGUF file, a checkpoint folder, or a .safetensors file in one. Only headers are read, and
+ * every tensor of a known type is checked to lie inside its file. Messages do not repeat `path`. */
+fovea_status fv_checkpoint_open(const char *path, fv_checkpoint **opened, fovea_error *error);
+void fv_checkpoint_close(fv_checkpoint *checkpoint);
+
+fv_format fv_checkpoint_format(const fv_checkpoint *checkpoint);
+/* config.json, or GGUF's keys as one flat object ("clip.vision.patch_size": 16). Never NULL. */
+const json_t *fv_checkpoint_config(const fv_checkpoint *checkpoint);
+/* preprocessor_config.json, or else "image_processor" of processor_config.json. NULL if there is none. */
+const json_t *fv_checkpoint_preprocessor(const fv_checkpoint *checkpoint);
+
+/* NULL if there is none of that name. */
+const fv_tensor *fv_checkpoint_find(const fv_checkpoint *checkpoint, const char *name);
+size_t fv_checkpoint_tensor_count(const fv_checkpoint *checkpoint);
+const fv_tensor *fv_checkpoint_tensor(const fv_checkpoint *checkpoint, size_t index);
+
+#endif

@@ -1,0 +1,16 @@
+/* Models named "hf:OWNER/NAME[/FILE]", kept in the standard Hugging Face cache. */
+#ifndef FV_WEIGHTS_HUB_H
+#define FV_WEIGHTS_HUB_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+bool fv_hub_is_name(const char *name);
+
+/* Writes the local file or folder to `path`, downloading what is missing. A complete copy in the cache is
+ * used without the network unless `refresh` is set. `settings` gives the callbacks and may be NULL. */
+fovea_status fv_hub_fetch(const char *name, bool refresh, const fovea_settings *settings, char *path,
+                          size_t path_size, fovea_error *error);
+
+#endif

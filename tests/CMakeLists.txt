@@ -1,0 +1,19 @@
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+
+# unit/NAME_test.c is a cmocka program. tools/NAME.c is a program that the Python tests drive.
+# Both may call the library's inner functions.
+function(fovea_test_program source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE fovea_static PkgConfig::CMOCKA PkgConfig::JANSSON m)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+  if(name MATCHES "_test$")
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS unit/*_test.c tools/*.c)
+foreach(source ${sources})
+  fovea_test_program(${source})
+endforeach()
