@@ -1,3 +1,5 @@
+"""Fixtures for all tests. Those that need torch import it themselves, so that other tests start quickly."""
+
 import os
 from pathlib import Path
 
@@ -6,7 +8,54 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 
 
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("download") and os.environ.get("FOVEA_TEST_OFFLINE") == "1":
+        pytest.skip("needs a download, and FOVEA_TEST_OFFLINE=1")
+
+
+def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
+    """Lists what tests recorded with `record_property("accuracy", ...)`."""
+    lines = [
+        f"{value}  {report.head_line}"
+        for report in terminalreporter.getreports("passed")
+        for name, value in report.user_properties
+        if name == "accuracy"
+    ]
+    if lines:
+        terminalreporter.section("accuracy")
+        terminalreporter.line("\n".join(lines))
+
+
 @pytest.fixture(scope="session")
-def build():
+def build() -> Path:
     """The build folder under test, configured with -DFOVEA_TESTS=ON."""
     return Path(os.environ.get("FOVEA_BUILD", ROOT / "build")).resolve()
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """`checkpoints.TINY` as an F32 mmproj file. Rows are 96 wide: 48 and one deepstack part."""
+    if os.environ.get("FOVEA_TEST_OFFLINE") == "1":
+        pytest.importorskip("gguf")
+    from support import checkpoints, mmproj
+
+    path = tmp_path_factory.mktemp("tiny") / "mmproj-tiny.gguf"
+    return mmproj.write(checkpoints.qwen_tower(checkpoints.TINY), path, "F32")
+
+
+@pytest.fixture(scope="session")
+def tiny_folder(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The weights of `tiny_gguf` as a Hugging Face checkpoint."""
+    from support import checkpoints
+
+    model = checkpoints.qwen_tower(checkpoints.TINY)
+    return checkpoints.save(model, checkpoints.qwen_processor(), tmp_path_factory.mktemp("tiny-folder"))
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A ViT checkpoint that gives a class token and 6x6 rows, 80 wide."""
+    from support import checkpoints
+
+    folder = tmp_path_factory.mktemp("tiny-vit")
+    return checkpoints.save(checkpoints.vit(), checkpoints.vit_processor(), folder)

@@ -1,0 +1,43 @@
+"""The benchmark's models and pictures, made on first use and kept in the cache folder."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from support import checkpoints, mmproj, photos
+
+TOWERS = {
+    # The encoder of Qwen3.8-Flash-Next: 908 MB in BF16.
+    "reference": checkpoints.QwenTower(heads=16, head_size=72, feed_forward=4304, output=2560, blocks=27),
+    "tiny": checkpoints.QwenTower(),
+}
+# By token count. The last is a 12-megapixel photograph, which a limit of 1024 tokens shrinks.
+PICTURE_SIZES = {300: (640, 480), 768: (1024, 768), 1024: (1024, 1024), 4096: (2048, 2048), 972: (4032, 3024)}
+
+
+def _kept(path: Path, make: Callable[[Path], object]) -> Path:
+    """An interrupted run must not leave half a file under the final name."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f"partial-{path.name}")
+        make(partial)
+        partial.rename(path)
+    return path
+
+
+def picture(folder: Path, tokens: int) -> Path:
+    width, height = PICTURE_SIZES[tokens]
+    path = folder / f"photo-{width}x{height}.jpg"
+    return _kept(path, lambda partial: photos.save(photos.mosaic(width, height), partial))
+
+
+def gguf_file(folder: Path, tower: str, file_type: str) -> Path:
+    path = folder / f"{tower}-{file_type.lower()}.gguf"
+    return _kept(path, lambda partial: mmproj.write(checkpoints.qwen_tower(TOWERS[tower]), partial, file_type))
+
+
+def checkpoint(folder: Path, tower: str) -> Path:
+    def make(partial: Path) -> None:
+        model = checkpoints.qwen_tower(TOWERS[tower]).bfloat16()
+        checkpoints.save(model, checkpoints.qwen_processor(), partial)
+
+    return _kept(folder / tower, make)

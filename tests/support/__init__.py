@@ -1,0 +1,1 @@
+"""Models, pictures and references that the tests and the benchmark generate."""
