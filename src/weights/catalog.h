@@ -1,0 +1,42 @@
+/* The tensors of a checkpoint and the open files that hold them. The format readers fill it. */
+#ifndef FV_WEIGHTS_CATALOG_H
+#define FV_WEIGHTS_CATALOG_H
+
+#include "weights/tensor.h"
+
+typedef struct fv_weight_file {
+    int descriptor;
+    uint64_t size;
+    char head[32]; /* its first bytes, padded with zeros */
+} fv_weight_file;
+
+/* How a type is stored: `block_values` in `block_bytes`. Both are 0 for a type that is unknown. */
+typedef struct fv_storage {
+    const char *name;
+    unsigned block_values, block_bytes;
+} fv_storage;
+
+/* Zero-initialise it. */
+typedef struct fv_catalog {
+    fv_tensor *tensors;
+    size_t count, capacity;
+    int *descriptors;
+    size_t file_count;
+} fv_catalog;
+
+/* The file stays open until fv_catalog_free. What often stands in for weights is refused by name. */
+fovea_status fv_catalog_open_file(fv_catalog *catalog, const char *path, fv_weight_file *file,
+                                  fovea_error *error);
+/* Takes `tensor`'s name, rank, shape and offset, and fills in its type, count and bytes. Names are copied. */
+fovea_status fv_catalog_add(fv_catalog *catalog, fv_tensor *tensor, const fv_storage *storage,
+                            fovea_error *error);
+/* Binds the tensors from `first` on to `file`, where their offsets count from `start`, and checks that they
+ * fit. */
+fovea_status fv_catalog_place(fv_catalog *catalog, size_t first, const fv_weight_file *file, uint64_t start,
+                              fovea_error *error);
+/* Sorts by name, which fv_catalog_find needs, and refuses duplicates. */
+fovea_status fv_catalog_sort(fv_catalog *catalog, fovea_error *error);
+const fv_tensor *fv_catalog_find(const fv_catalog *catalog, const char *name);
+void fv_catalog_free(fv_catalog *catalog);
+
+#endif

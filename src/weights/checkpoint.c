@@ -1,0 +1,176 @@
+#include "weights/checkpoint.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "weights/config.h"
+#include "weights/formats.h"
+#include "weights/layout.h"
+
+struct fv_checkpoint {
+    fv_format format;
+    json_t *config, *preprocessor;
+    fv_catalog catalog;
+};
+
+static fovea_status load_configs(fv_checkpoint *checkpoint, const char *folder, fovea_error *error) {
+    checkpoint->format = FV_FORMAT_SAFETENSORS;
+    if (!fv_exists_in(folder, FV_CONFIG_FILE))
+        return FV_FAIL(error, FOVEA_ERROR_MODEL,
+                       "there is no " FV_CONFIG_FILE " beside the safetensors weights");
+    FV_TRY(fv_config_load(folder, FV_CONFIG_FILE, &checkpoint->config, error));
+    if (fv_exists_in(folder, FV_PREPROCESSOR_FILE))
+        return fv_config_load(folder, FV_PREPROCESSOR_FILE, &checkpoint->preprocessor, error);
+    if (!fv_exists_in(folder, FV_PROCESSOR_FILE))
+        return FOVEA_OK;
+    json_t *processor;
+    FV_TRY(fv_config_load(folder, FV_PROCESSOR_FILE, &processor, error));
+    json_t *part = json_object_get(processor, "image_processor");
+    if (json_is_object(part))
+        checkpoint->preprocessor = json_incref(part);
+    json_decref(processor);
+    return FOVEA_OK;
+}
+
+static fovea_status read_shard(fv_catalog *catalog, const char *folder, const char *name,
+                               fovea_error *error) {
+    fv_path path;
+    FV_TRY(fv_format_path(path, error, "%s/%s", folder, name));
+    fv_weight_file file;
+    fovea_status status = fv_catalog_open_file(catalog, path, &file, error);
+    if (status == FOVEA_OK)
+        status = fv_safetensors_read(&file, catalog, error);
+    if (status != FOVEA_OK)
+        fv_add_context(error, "%s", name);
+    return status;
+}
+
+static fovea_status open_sharded(fv_checkpoint *checkpoint, const char *folder, fovea_error *error) {
+    FV_TRY(load_configs(checkpoint, folder, error));
+    json_t *shards, *unused;
+    FV_TRY(fv_needed_shards(folder, &shards, error));
+    fovea_status status = FOVEA_OK;
+    const char *name;
+    json_object_foreach (shards, name, unused)
+        if (status == FOVEA_OK)
+            status = read_shard(&checkpoint->catalog, folder, name, error);
+    json_decref(shards);
+    return status;
+}
+
+/* Links are not resolved: in the hub's cache, the configs lie beside the link and not beside its target. */
+static fovea_status folder_of(const char *path, fv_path folder, fovea_error *error) {
+    return fv_format_path(folder, error, "%.*s.", (int)(fv_base_name(path) - path), path);
+}
+
+static fovea_status open_file(fv_checkpoint *checkpoint, const char *path, fovea_error *error) {
+    fv_weight_file file;
+    FV_TRY(fv_catalog_open_file(&checkpoint->catalog, path, &file, error));
+    if (fv_gguf_recognise(&file)) {
+        checkpoint->format = FV_FORMAT_GGUF;
+        checkpoint->config = json_object();
+        if (!checkpoint->config)
+            return FV_NO_MEMORY(error, "the GGUF header");
+        return fv_gguf_read(&file, &checkpoint->catalog, checkpoint->config, error);
+    }
+    if (fv_ends_with(path, ".json"))
+        return FV_FAIL(error, FOVEA_ERROR_MODEL, "this file holds no weights; name the folder that it is in");
+    if (!fv_safetensors_recognise(&file) && !fv_is_safetensors(path))
+        return FV_FAIL(error, FOVEA_ERROR_MODEL, "not a GGUF or safetensors file");
+    fv_path folder;
+    FV_TRY(folder_of(path, folder, error));
+    if (fv_is_shard(path) && fv_exists_in(folder, FV_INDEX_FILE))
+        return open_sharded(checkpoint, folder, error);
+    FV_TRY(fv_safetensors_read(&file, &checkpoint->catalog, error));
+    return load_configs(checkpoint, folder, error);
+}
+
+static fovea_status open_member(fv_checkpoint *checkpoint, const char *folder, const char *name,
+                                fovea_error *error) {
+    fv_path path;
+    FV_TRY(fv_format_path(path, error, "%s/%s", folder, name));
+    const fovea_status status = open_file(checkpoint, path, error);
+    /* A fault that came after the weights were read is in a config, and names its own file. */
+    if (status != FOVEA_OK && checkpoint->format != FV_FORMAT_SAFETENSORS)
+        fv_add_context(error, "%s", name);
+    return status;
+}
+
+static fovea_status open_listed(fv_checkpoint *checkpoint, const char *folder, json_t *listing,
+                                fovea_error *error) {
+    if (json_object_get(listing, FV_WEIGHTS_FILE))
+        return open_member(checkpoint, folder, FV_WEIGHTS_FILE, error);
+    const bool has_index = json_object_get(listing, FV_INDEX_FILE) != NULL;
+    fv_path mmproj, safetensors;
+    const size_t mmproj_count = fv_join_names(listing, fv_is_mmproj, mmproj, sizeof mmproj);
+    const size_t safetensors_count =
+        fv_join_names(listing, fv_is_safetensors, safetensors, sizeof safetensors);
+    if (has_index && (safetensors_count > 0 || mmproj_count == 0))
+        return open_sharded(checkpoint, folder, error);
+    if (mmproj_count == 1)
+        return open_member(checkpoint, folder, mmproj, error);
+    if (mmproj_count == 0 && safetensors_count == 1)
+        return open_member(checkpoint, folder, safetensors, error);
+    fv_explain_no_weights(listing, error);
+    return FOVEA_ERROR_MODEL;
+}
+
+static fovea_status open_path(fv_checkpoint *checkpoint, const char *path, fovea_error *error) {
+    struct stat facts;
+    if (stat(path, &facts) != 0 || !S_ISDIR(facts.st_mode))
+        return open_file(checkpoint, path, error);
+    json_t *listing;
+    FV_TRY(fv_list_folder(path, &listing, error));
+    const fovea_status status = open_listed(checkpoint, path, listing, error);
+    json_decref(listing);
+    return status;
+}
+
+fovea_status fv_checkpoint_open(const char *path, fv_checkpoint **opened, fovea_error *error) {
+    *opened = NULL;
+    fv_checkpoint *checkpoint = calloc(1, sizeof *checkpoint);
+    if (!checkpoint)
+        return FV_NO_MEMORY(error, "the model");
+    fovea_status status = open_path(checkpoint, path, error);
+    if (status == FOVEA_OK)
+        status = fv_catalog_sort(&checkpoint->catalog, error);
+    if (status == FOVEA_OK)
+        *opened = checkpoint;
+    else
+        fv_checkpoint_close(checkpoint);
+    return status;
+}
+
+void fv_checkpoint_close(fv_checkpoint *checkpoint) {
+    if (!checkpoint)
+        return;
+    json_decref(checkpoint->config);
+    json_decref(checkpoint->preprocessor);
+    fv_catalog_free(&checkpoint->catalog);
+    free(checkpoint);
+}
+
+fv_format fv_checkpoint_format(const fv_checkpoint *checkpoint) {
+    return checkpoint->format;
+}
+
+const json_t *fv_checkpoint_config(const fv_checkpoint *checkpoint) {
+    return checkpoint->config;
+}
+
+const json_t *fv_checkpoint_preprocessor(const fv_checkpoint *checkpoint) {
+    return checkpoint->preprocessor;
+}
+
+const fv_tensor *fv_checkpoint_find(const fv_checkpoint *checkpoint, const char *name) {
+    return fv_catalog_find(&checkpoint->catalog, name);
+}
+
+size_t fv_checkpoint_tensor_count(const fv_checkpoint *checkpoint) {
+    return checkpoint->catalog.count;
+}
+
+const fv_tensor *fv_checkpoint_tensor(const fv_checkpoint *checkpoint, size_t index) {
+    return &checkpoint->catalog.tensors[index];
+}
