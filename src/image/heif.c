@@ -1,0 +1,103 @@
+/* The primary picture of a HEIC or AVIF file, through libheif. */
+#include <libheif/heif.h>
+#include <pthread.h>
+
+#include "image/bytes.h"
+#include "image/decoder.h"
+#include "image/exif.h"
+#include "image/rows.h"
+
+#define NAME "HEIC or AVIF"
+
+typedef struct reader {
+    struct heif_context *context;
+    struct heif_decoding_options *options;
+    struct heif_image_handle *handle;
+    struct heif_image *decoded;
+} reader;
+
+/* Loads the codec plugins, which then stay for the life of the process. */
+static void start_libheif(void) {
+#if LIBHEIF_NUMERIC_VERSION >= 0x010d0000
+    heif_init(NULL);
+#endif
+}
+
+static fovea_status checked(struct heif_error result, fovea_error *error) {
+    if (result.code == heif_error_Ok)
+        return FOVEA_OK;
+    if (result.subcode == heif_suberror_Security_limit_exceeded)
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT, "the " NAME " file is over a limit: %s", result.message);
+    if (result.code == heif_error_Memory_allocation_error)
+        return FV_NO_MEMORY(error, "the " NAME " decoder");
+    return FV_DAMAGED(error, NAME, result.message);
+}
+
+/* Walks the top-level boxes, so that a cut is reported as one. Phones append other data after them. */
+static bool is_cut(const uint8_t *bytes, size_t size) {
+    for (size_t at = 0; size - at >= 16;) {
+        uint64_t length = fv_read_uint(bytes + at, 4, true);
+        if (length == 1)
+            length = (uint64_t)fv_read_uint(bytes + at + 8, 4, true) << 32 |
+                     fv_read_uint(bytes + at + 12, 4, true);
+        if (length < 8)
+            return false;
+        if (length > size - at)
+            return memcmp(bytes + at + 4, "mdat", 4) == 0 || memcmp(bytes + at + 4, "meta", 4) == 0;
+        at += length;
+    }
+    return false;
+}
+
+static fovea_status decode_primary(reader *self, fv_image *image, fovea_error *error) {
+    const bool has_alpha = heif_image_handle_has_alpha_channel(self->handle);
+    self->options->convert_hdr_to_8bit = 1;
+    FV_TRY(checked(heif_decode_image(self->handle, &self->decoded, heif_colorspace_RGB,
+                                     has_alpha ? heif_chroma_interleaved_RGBA : heif_chroma_interleaved_RGB,
+                                     self->options),
+                   error));
+    int stride = 0;
+    const uint8_t *plane = heif_image_get_plane_readonly(self->decoded, heif_channel_interleaved, &stride);
+    if (!plane)
+        return FV_DAMAGED(error, NAME, "it cannot be converted to RGB");
+    FV_TRY(fv_image_alloc(heif_image_get_width(self->decoded, heif_channel_interleaved),
+                          heif_image_get_height(self->decoded, heif_channel_interleaved), image, error));
+    const bool premultiplied = heif_image_handle_is_premultiplied_alpha(self->handle);
+    for (int y = 0; y < image->height; y++)
+        fv_row_over_white(plane + (size_t)y * stride, has_alpha ? 4 : 3, premultiplied, image->width,
+                          fv_image_at(image, 0, y));
+    return FOVEA_OK;
+}
+
+static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size, fv_image *image,
+                                 fovea_error *error) {
+    if (!self->context || !self->options)
+        return FV_NO_MEMORY(error, "the " NAME " decoder");
+    FV_TRY(checked(heif_context_read_from_memory_without_copy(self->context, bytes, size, NULL), error));
+    FV_TRY(checked(heif_context_get_primary_image_handle(self->context, &self->handle), error));
+    /* Both the coded size and the size after cropping. */
+    FV_TRY(fv_image_check_size(heif_image_handle_get_ispe_width(self->handle),
+                               heif_image_handle_get_ispe_height(self->handle), error));
+    FV_TRY(fv_image_check_size(heif_image_handle_get_width(self->handle),
+                               heif_image_handle_get_height(self->handle), error));
+    return decode_primary(self, image, error);
+}
+
+fovea_status fv_decode_heif(const uint8_t *bytes, size_t size, fv_image *image, int *orientation,
+                            fovea_error *error) {
+    /* libheif applies the file's own rotation and mirroring, which an EXIF tag only repeats. */
+    *orientation = FV_UPRIGHT;
+    if (is_cut(bytes, size))
+        return FV_CUT_SHORT(error, NAME);
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, start_libheif);
+    reader self = {.context = heif_context_alloc(), .options = heif_decoding_options_alloc()};
+    const fovea_status status = read_picture(&self, bytes, size, image, error);
+    if (self.decoded)
+        heif_image_release(self.decoded);
+    if (self.handle)
+        heif_image_handle_release(self.handle);
+    heif_decoding_options_free(self.options);
+    heif_context_free(self.context);
+    return status;
+}

@@ -1,0 +1,51 @@
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "image/decoder.h"
+#include "image/rows.h"
+
+#define SIZE_FORMAT "the picture is %" PRId64 "x%" PRId64
+
+fovea_status fv_image_check_size(int64_t width, int64_t height, fovea_error *error) {
+    if (width <= 0 || height <= 0)
+        return FV_FAIL(error, FOVEA_ERROR_PICTURE, SIZE_FORMAT ", which is empty", width, height);
+    if (width > FOVEA_MAX_PIXELS / height)
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT, SIZE_FORMAT ", over the limit of %d megapixels", width,
+                       height, FOVEA_MAX_PIXELS / 1000000);
+    if (FV_MAX(width, height) > FV_MIN(width, height) * FOVEA_MAX_ASPECT_RATIO)
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT, SIZE_FORMAT ", over the aspect ratio limit of %d", width,
+                       height, FOVEA_MAX_ASPECT_RATIO);
+    return FOVEA_OK;
+}
+
+fovea_status fv_image_alloc(int64_t width, int64_t height, fv_image *image, fovea_error *error) {
+    FV_TRY(fv_image_check_size(width, height, error));
+    uint8_t *pixels = fv_alloc_aligned((size_t)(width * height) * 3 + 1);
+    if (!pixels)
+        return FV_NO_MEMORY(error, "the picture");
+    *image = (fv_image){(int)width, (int)height, pixels};
+    return FOVEA_OK;
+}
+
+void fv_image_fill(fv_image *image, const uint8_t colour[3]) {
+    for (int x = 0; x < image->width; x++)
+        memcpy(fv_image_at(image, x, 0), colour, 3);
+    for (int y = 1; y < image->height; y++)
+        memcpy(fv_image_at(image, 0, y), image->pixels, (size_t)image->width * 3);
+}
+
+fovea_status fv_image_from_pixels(const uint8_t *pixels, int width, int height, int channels, size_t stride,
+                                  fv_image *image, fovea_error *error) {
+    *image = (fv_image){0};
+    FV_TRY(fv_image_alloc(width, height, image, error));
+    for (int y = 0; y < height; y++)
+        fv_row_over_white(pixels + y * stride, channels, false, width, fv_image_at(image, 0, y));
+    return FOVEA_OK;
+}
+
+void fv_image_free(fv_image *image) {
+    free(image->pixels);
+    *image = (fv_image){0};
+}

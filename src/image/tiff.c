@@ -1,0 +1,159 @@
+/* The first page of a TIFF, through libtiff. */
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "image/bytes.h"
+#include "image/decoder.h"
+#include "image/rows.h"
+#include "image/tiff_samples.h"
+
+#define LIBTIFF_4_5 20221213
+#define CAUSE_SIZE 1024 /* what libtiff's RGBA functions write at most */
+#define MAX_SAMPLES 8
+/* A tile may be larger than its picture, but not without bound. */
+#define MAX_SPARE_TILE_PIXELS (4096 * 4096)
+
+typedef struct reader {
+    fv_stream stream;
+    char cause[CAUSE_SIZE];
+} reader;
+
+static tmsize_t on_read(thandle_t stream, void *target, tmsize_t count) {
+    return (tmsize_t)fv_stream_read(stream, target, (size_t)count);
+}
+
+static tmsize_t on_write(thandle_t stream, void *source, tmsize_t count) {
+    (void)stream, (void)source, (void)count;
+    return -1;
+}
+
+static toff_t on_size(thandle_t stream) {
+    return ((const fv_stream *)stream)->size;
+}
+
+static toff_t on_seek(thandle_t handle, toff_t offset, int whence) {
+    fv_stream *stream = handle;
+    if (whence != SEEK_SET)
+        offset += whence == SEEK_CUR ? stream->position : stream->size;
+    stream->position = offset;
+    return offset;
+}
+
+static int on_close(thandle_t stream) {
+    (void)stream;
+    return 0;
+}
+
+#if TIFFLIB_VERSION >= LIBTIFF_4_5
+/* Warnings come without a place for the cause. */
+__attribute__((format(printf, 4, 0))) static int on_message(TIFF *tiff, void *cause, const char *module,
+                                                            const char *format, va_list arguments) {
+    (void)tiff, (void)module;
+    if (cause)
+        vsnprintf(cause, CAUSE_SIZE, format, arguments);
+    return 1;
+}
+
+static TIFF *open_tiff(reader *self) {
+    TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
+    if (!options)
+        return NULL;
+    TIFFOpenOptionsSetErrorHandlerExtR(options, on_message, self->cause);
+    TIFFOpenOptionsSetWarningHandlerExtR(options, on_message, NULL);
+    TIFF *tiff = TIFFClientOpenExt("picture", "rm", &self->stream, on_read, on_write, on_seek, on_close,
+                                   on_size, NULL, NULL, options);
+    TIFFOpenOptionsFree(options);
+    return tiff;
+}
+#else
+/* Older versions can be silenced only for the whole process. */
+static void silence_libtiff(void) {
+    TIFFSetErrorHandler(NULL);
+    TIFFSetWarningHandler(NULL);
+}
+
+static TIFF *open_tiff(reader *self) {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, silence_libtiff);
+    return TIFFClientOpen("picture", "rm", &self->stream, on_read, on_write, on_seek, on_close, on_size, NULL,
+                          NULL);
+}
+#endif
+
+static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *image, fovea_error *error) {
+    const uint64_t block = (uint64_t)layout->block_width * layout->block_height;
+    if (block == 0)
+        return FV_DAMAGED(error, "TIFF", "its tiles or strips are empty");
+    if (block > (uint64_t)image->width * image->height + MAX_SPARE_TILE_PIXELS)
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT,
+                       "the TIFF file's tiles of %ux%u are over the limit for its size", layout->block_width,
+                       layout->block_height);
+    if (layout->samples > MAX_SAMPLES)
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT, "the TIFF file has %d samples a pixel, over the limit of %d",
+                       layout->samples, MAX_SAMPLES);
+    return FOVEA_OK;
+}
+
+static void flatten_raster(const uint32_t *raster, fv_image *image) {
+    for (size_t i = 0; i < (size_t)image->width * image->height; i++) {
+        const uint8_t rgba[] = {TIFFGetR(raster[i]), TIFFGetG(raster[i]), TIFFGetB(raster[i]),
+                                TIFFGetA(raster[i])};
+        fv_row_over_white(rgba, 4, true, 1, image->pixels + i * 3);
+    }
+}
+
+/* Palettes, few bits, YCbCr and Lab. */
+static fovea_status read_converted(TIFF *tiff, fv_image *image, char *cause) {
+    TIFFRGBAImage converter;
+    if (!TIFFRGBAImageOK(tiff, cause) || !TIFFRGBAImageBegin(&converter, tiff, 1, cause))
+        return FOVEA_ERROR_PICTURE;
+    /* libtiff would mirror but not transpose. Asked for the stored order, it does neither. */
+    converter.req_orientation = converter.orientation;
+    uint32_t *raster = calloc((size_t)image->width * image->height, sizeof(*raster));
+    fovea_status status = FOVEA_ERROR_MEMORY;
+    if (raster)
+        status = TIFFRGBAImageGet(&converter, raster, image->width, image->height) ? FOVEA_OK
+                                                                                   : FOVEA_ERROR_PICTURE;
+    if (status == FOVEA_OK)
+        flatten_raster(raster, image);
+    free(raster);
+    TIFFRGBAImageEnd(&converter);
+    return status;
+}
+
+static fovea_status failure(const reader *self, fovea_error *error) {
+    return self->stream.cut ? FV_CUT_SHORT(error, "TIFF") : FV_DAMAGED(error, "TIFF", self->cause);
+}
+
+static fovea_status read_page(reader *self, TIFF *tiff, fv_image *image, int *orientation,
+                              fovea_error *error) {
+    uint32_t width = 0, height = 0;
+    uint16_t stored_orientation = ORIENTATION_TOPLEFT;
+    TIFFGetField(tiff, TIFFTAG_IMAGEWIDTH, &width);
+    TIFFGetField(tiff, TIFFTAG_IMAGELENGTH, &height);
+    TIFFGetField(tiff, TIFFTAG_ORIENTATION, &stored_orientation);
+    *orientation = stored_orientation;
+    FV_TRY(fv_image_alloc(width, height, image, error));
+
+    fv_tiff_layout layout;
+    const bool is_plain = fv_tiff_describe(tiff, image, &layout);
+    FV_TRY(check_layout(&layout, image, error));
+    const fovea_status status =
+        is_plain ? fv_tiff_read_samples(tiff, &layout, image) : read_converted(tiff, image, self->cause);
+    if (status == FOVEA_ERROR_MEMORY)
+        return FV_NO_MEMORY(error, "the TIFF decoder");
+    /* libtiff goes on without a tag that it cannot read, be it the palette. */
+    return status != FOVEA_OK || self->stream.cut ? failure(self, error) : FOVEA_OK;
+}
+
+fovea_status fv_decode_tiff(const uint8_t *bytes, size_t size, fv_image *image, int *orientation,
+                            fovea_error *error) {
+    reader self = {.stream = {.bytes = bytes, .size = size}, .cause = "it cannot be decoded"};
+    TIFF *tiff = open_tiff(&self);
+    if (!tiff)
+        return failure(&self, error);
+    const fovea_status status = read_page(&self, tiff, image, orientation, error);
+    TIFFClose(tiff);
+    return status;
+}
