@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
-from support import checkpoints, mmproj, photos
+from support import checkpoints, mmproj, photos, text_gguf
 
 TOWERS = {
     # The encoder of Qwen3.8-Flash-Next: 908 MB in BF16.
@@ -30,14 +31,20 @@ def picture(folder: Path, tokens: int) -> Path:
     return _kept(path, lambda partial: photos.save(photos.mosaic(width, height), partial))
 
 
+def _model(tower: str) -> Any:
+    """In BF16, as checkpoints are published, so that every file holds the same weights."""
+    return checkpoints.qwen_tower(TOWERS[tower]).bfloat16()
+
+
 def gguf_file(folder: Path, tower: str, file_type: str) -> Path:
     path = folder / f"{tower}-{file_type.lower()}.gguf"
-    return _kept(path, lambda partial: mmproj.write(checkpoints.qwen_tower(TOWERS[tower]), partial, file_type))
+    return _kept(path, lambda partial: mmproj.write(_model(tower), partial, file_type))
 
 
 def checkpoint(folder: Path, tower: str) -> Path:
-    def make(partial: Path) -> None:
-        model = checkpoints.qwen_tower(TOWERS[tower]).bfloat16()
-        checkpoints.save(model, checkpoints.qwen_processor(), partial)
+    processor = checkpoints.qwen_processor()
+    return _kept(folder / tower, lambda partial: checkpoints.save(_model(tower), processor, partial))
 
-    return _kept(folder / tower, make)
+
+def text_model(folder: Path, tower: str) -> Path:
+    return _kept(folder / f"{tower}-text.gguf", lambda partial: text_gguf.write(TOWERS[tower], partial))

@@ -5,11 +5,25 @@ from pathlib import Path
 
 import pytest
 
+from support.targets import TARGETS
+
 ROOT = Path(__file__).resolve().parent.parent
+OFFLINE = os.environ.get("FOVEA_TEST_OFFLINE") == "1"
+
+
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """A test that takes `target` runs once for each way to run fovea that this machine has."""
+    if "target" in metafunc.fixturenames:
+        present = [target for target in TARGETS if not target.missing]
+        metafunc.parametrize("target", present, ids=lambda target: target.name)
+
+
+def pytest_report_header() -> list[str]:
+    return [f"target {target.name} is left out: {target.missing}" for target in TARGETS if target.missing]
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
-    if item.get_closest_marker("download") and os.environ.get("FOVEA_TEST_OFFLINE") == "1":
+    if item.get_closest_marker("download") and OFFLINE:
         pytest.skip("needs a download, and FOVEA_TEST_OFFLINE=1")
 
 
@@ -33,10 +47,15 @@ def build() -> Path:
 
 
 @pytest.fixture(scope="session")
-def tiny_gguf(tmp_path_factory: pytest.TempPathFactory) -> Path:
-    """`checkpoints.TINY` as an F32 mmproj file. Rows are 96 wide: 48 and one deepstack part."""
-    if os.environ.get("FOVEA_TEST_OFFLINE") == "1":
+def gguf_package() -> None:
+    """An offline machine may lack the package. Anywhere else its absence fails the test."""
+    if OFFLINE:
         pytest.importorskip("gguf")
+
+
+@pytest.fixture(scope="session")
+def tiny_gguf(tmp_path_factory: pytest.TempPathFactory, gguf_package: None) -> Path:
+    """`checkpoints.TINY` as an F32 mmproj file. Rows are 96 wide: 48 and one deepstack part."""
     from support import checkpoints, mmproj
 
     path = tmp_path_factory.mktemp("tiny") / "mmproj-tiny.gguf"

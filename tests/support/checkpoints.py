@@ -83,7 +83,7 @@ def _amplify(model: Any, gain: float) -> None:
 def _add_outliers(model: Any, size: float) -> None:
     """As in trained towers, later norms mute the huge channels and lift the others back to about one."""
     width = model.config.hidden_size
-    model.blocks[0].mlp.linear_fc2.bias[OUTLIER_CHANNELS] = torch.tensor([size, -size])
+    model.blocks[0].mlp.linear_fc2.bias[OUTLIER_CHANNELS] = torch.tensor([1.0, -1.0]) * size
     for name, parameter in model.named_parameters():
         if re.search(r"norm\d?\.weight", name) and not name.startswith("blocks.0."):
             weights = parameter.view(-1, width)

@@ -14,7 +14,7 @@ def photo(name: str, size: tuple[int, int] | None = None) -> Image.Image:
 
 
 def mosaic(width: int, height: int) -> Image.Image:
-    """Photographs side by side at their own scale. An enlarged one would be too smooth and decode too fast."""
+    """Photographs side by side at their own scale. An enlarged one would be smooth and decode too fast."""
     side = 300
     tiles = [photo(name).crop((100, 0, 100 + side, side)) for name in NAMES]
     picture = Image.new("RGB", (width, height))

@@ -1,0 +1,172 @@
+"""Measures fovea, llama.cpp and PyTorch on the same weights and pictures in one run. See scripts/bench."""
+
+import argparse
+import os
+import shlex
+import sys
+import tempfile
+from importlib import metadata
+from pathlib import Path
+
+import inputs
+import report
+import timing
+from report import Contender
+from support import mtmd
+
+BENCH = Path(__file__).resolve().parent
+USUAL_TOKEN_LIMIT = 1024
+LLAMA_SETTINGS = {
+    f"llama-{file_type.lower()}-flash-{flash}": (file_type, flash)
+    for file_type in ("BF16", "F16")
+    for flash in ("off", "on")
+}
+TORCH_TYPES = {"torch-bf16": "bfloat16", "torch-f32": "float32"}
+
+
+def absolute(text: str) -> Path:
+    return Path(text).resolve()
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("--threads", type=positive, default=2, help="for every contender")
+    add(
+        "--tokens",
+        type=int,
+        nargs="+",
+        default=[300, 768],
+        choices=inputs.PICTURE_SIZES,
+        help="picture sizes",
+    )
+    add("--runs", type=positive, default=3, help="for each picture; the best counts")
+    add("--timeout", type=float, default=120, help="seconds after which a peer's picture is given up")
+    peers = ["llama", "torch", *LLAMA_SETTINGS, *TORCH_TYPES]
+    add(
+        "--peers", nargs="*", default=["llama", "torch"], choices=peers, metavar="PEER", help=", ".join(peers)
+    )
+    add("--fovea-flags", type=shlex.split, default=[], help="such as --fovea-flags='--precision f32'")
+    add("--gpu", action="store_true", help="run every contender on a GPU")
+    add("--tower", default="reference", choices=inputs.TOWERS, help="the model")
+    add("--build", type=absolute, default=os.environ.get("FOVEA_BUILD", "build"), help="fovea's build folder")
+    add("--cache", type=absolute, default=mtmd.CACHE / "bench", help="where models and pictures are kept")
+    add(
+        "--llama-prefix",
+        type=absolute,
+        default=mtmd.native_prefix(),
+        help="holds lib/libmtmd.so and include/",
+    )
+    options = parser.parse_args()
+    if chosen(options, list(LLAMA_SETTINGS)) and not options.llama_prefix:
+        parser.error("llama.cpp is not installed: run scripts/bench, or give --llama-prefix")
+    if not (options.build / "fovea").exists():
+        parser.error(f"{options.build} holds no fovea: run scripts/bench, or give --build")
+    return options
+
+
+def chosen(options: argparse.Namespace, names: list[str]) -> list[str]:
+    return [name for name in names if name.startswith(tuple(options.peers))]
+
+
+def fovea_contender(options: argparse.Namespace) -> Contender:
+    model = inputs.gguf_file(options.cache, options.tower, "BF16")
+    command = [str(options.build / "fovea"), "worker", "--mmproj", str(model), *options.fovea_flags]
+    variables = [f"FOVEA_CPU={os.environ['FOVEA_CPU']}"] if "FOVEA_CPU" in os.environ else []
+    return Contender(report.FOVEA, shlex.join([*variables, *options.fovea_flags]), command)
+
+
+def llama_contenders(options: argparse.Namespace, scratch: Path) -> list[Contender]:
+    settings = [LLAMA_SETTINGS[name] for name in chosen(options, list(LLAMA_SETTINGS))]
+    if not settings:
+        return []
+    program = mtmd.build_worker(options.llama_prefix, scratch)
+    common = [str(program), "--model", str(inputs.text_model(options.cache, options.tower))]
+    contenders = []
+    for file_type, flash in settings:
+        model = inputs.gguf_file(options.cache, options.tower, file_type)
+        command = [*common, "--mmproj", str(model), "--flash-attn", flash]
+        contenders.append(Contender("llama.cpp", f"{file_type}, flash attention {flash}", command))
+    return contenders
+
+
+def torch_contenders(options: argparse.Namespace) -> list[Contender]:
+    contenders = []
+    for dtype in (TORCH_TYPES[name] for name in chosen(options, list(TORCH_TYPES))):
+        model = inputs.checkpoint(options.cache, options.tower)
+        command = [
+            "env",
+            f"PYTHONPATH={BENCH.parent / 'tests'}",
+            sys.executable,
+            str(BENCH / "torch_worker.py"),
+        ]
+        contenders.append(
+            Contender(f"PyTorch {dtype}", "", [*command, "--model", str(model), "--dtype", dtype])
+        )
+    return contenders
+
+
+def run(options: argparse.Namespace, contender: Contender, tokens: int, runs: int) -> timing.Timing | None:
+    print(f"{contender.name}, {tokens} tokens: ", end="", file=sys.stderr, flush=True)
+    command = [*contender.command, "--threads", str(options.threads)]
+    command += ["--max-tokens", str(max(tokens, USUAL_TOKEN_LIMIT)), *(["--gpu"] if options.gpu else [])]
+    timeout = 3600 if contender.engine == report.FOVEA else options.timeout
+    result = timing.measure(command, inputs.picture(options.cache, tokens), runs, timeout)
+    if result and len(result.rows) != tokens:
+        raise timing.WorkerError(f"it made {len(result.rows)} tokens")
+    print(f"{result.seconds:.3f} s" if result else "timed out", file=sys.stderr)
+    return result
+
+
+def footprint(options: argparse.Namespace, fovea: Contender) -> str:
+    """Runs last, so that the model is in the page cache."""
+    result = run(options, fovea, USUAL_TOKEN_LIMIT, runs=1)
+    if not result:
+        raise timing.WorkerError("fovea timed out")
+    weights_mib = inputs.gguf_file(options.cache, options.tower, "BF16").stat().st_size / 2**20
+    return (
+        f"fovea is READY after {result.ready_seconds:.2f} s. Its peak RSS at {USUAL_TOKEN_LIMIT} tokens is "
+        f"{result.peak_rss_mib:.0f} MiB, for {weights_mib:.0f} MiB of weights."
+    )
+
+
+def conditions(options: argparse.Namespace) -> str:
+    facts = [report.hardware(), *(["on a GPU"] if options.gpu else []), f"{options.threads} threads"]
+    facts += [f"{options.tower} tower", f"best of {options.runs}"]
+    if chosen(options, list(LLAMA_SETTINGS)):
+        packages = metadata.distributions(name="llama_cpp_python", path=[str(options.llama_prefix)])
+        origin = next((f"llama-cpp-python {package.version}" for package in packages), options.llama_prefix)
+        facts.append(f"llama.cpp from {origin}")
+    if chosen(options, list(TORCH_TYPES)):
+        facts += [f"{package} {metadata.version(package)}" for package in ("torch", "transformers")]
+    return "; ".join(facts) + "."
+
+
+def main() -> None:
+    options = parse_options()
+    with tempfile.TemporaryDirectory() as scratch:
+        fovea = fovea_contender(options)
+        contenders = [fovea, *llama_contenders(options, Path(scratch)), *torch_contenders(options)]
+        # Contenders take turns at each size, so that a machine whose speed drifts treats them alike.
+        for tokens in options.tokens:
+            for contender in contenders:
+                contender.timings[tokens] = run(options, contender, tokens, options.runs)
+    print(
+        conditions(options), report.table(contenders, options.tokens, options.timeout), sep="\n\n", flush=True
+    )
+    print(f"\n{footprint(options, fovea)}")
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except timing.WorkerError as error:
+        sys.exit(f"failed: {error}")

@@ -1,0 +1,33 @@
+"""What transformers makes of a picture, laid out as fovea's rows."""
+
+import math
+from typing import Any
+
+import torch
+from PIL import Image
+
+from support.measure import Rows
+
+
+def rows(model: Any, processor: Any, picture: Image.Image) -> Rows:
+    """`model` is a tower alone, and `processor` one of the PIL image processors."""
+    model.requires_grad_(False)
+    inputs = processor(images=picture, return_tensors="pt").to(model.device)
+    pixels = inputs["pixel_values"].to(model.dtype)
+    if "image_grid_thw" in inputs:
+        output = model(pixels, grid_thw=inputs["image_grid_thw"])
+        values = torch.cat([output.pooler_output, *getattr(output, "deepstack_features", [])], dim=1)
+    else:
+        values = model(pixels).last_hidden_state[0]
+    result: Rows = values.float().cpu().numpy()
+    return result
+
+
+def letterboxed(picture: Image.Image, width: int, height: int) -> Image.Image:
+    """llama.cpp's fit: one scale, sizes rounded up, centred on black with offsets rounded down."""
+    scale = min(width / picture.width, height / picture.height)
+    inner = min(width, math.ceil(picture.width * scale)), min(height, math.ceil(picture.height * scale))
+    canvas = Image.new("RGB", (width, height))
+    corner = (width - inner[0]) // 2, (height - inner[1]) // 2
+    canvas.paste(picture.resize(inner, Image.Resampling.BICUBIC), corner)
+    return canvas

@@ -1,0 +1,112 @@
+"""Seeded towers, from picture file to rows, against transformers in float32."""
+
+import functools
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from support import cases, checkpoints, measure, reference
+
+F16_MAX = 65504
+
+
+@pytest.fixture(scope="session")
+def made_cases(tmp_path_factory):
+    return functools.cache(lambda name: cases.CASES[name](tmp_path_factory.mktemp(name)))
+
+
+@pytest.fixture
+def case(request, made_cases):
+    if request.param.startswith("gguf"):
+        request.getfixturevalue("gguf_package")
+    return made_cases(request.param)
+
+
+@pytest.mark.parametrize("case", cases.CASES, indirect=True)
+def test_rows_match(build, case, target, tmp_path, record_property):
+    bar = measure.FLOAT32 if target.precision == "f32" else measure.SEEDED
+    results = target.encode(build, case.model, case.pictures, tmp_path, case.flags)
+    checks = [measure.check(rows, wanted, bar) for rows, wanted in zip(results, case.expected, strict=True)]
+    record_property("accuracy", max(checks)[1])
+
+
+@pytest.mark.parametrize("case", ["head_72", "dinov2_swiglu"], indirect=True)
+def test_bytes_repeat_whatever_the_threads_and_the_picture_before(build, case, target, tmp_path):
+    def encoded(pictures, threads):
+        results = target.encode(build, case.model, pictures, tmp_path / threads, ["--threads", threads])
+        return {picture: rows.tobytes() for picture, rows in zip(pictures, results, strict=True)}
+
+    alone = encoded(case.pictures, "1")
+    assert encoded(case.pictures[::-1], "2") == alone
+    assert encoded(case.pictures, "5") == alone
+
+
+# The tests below show that those above can fail.
+
+
+@pytest.mark.parametrize("case", ["picture_sizes", "head_72", "outliers_beyond_f16", "dinov2"], indirect=True)
+def test_no_token_could_pass_for_another(case):
+    for rows in case.expected:
+        units = rows / measure.lengths(rows)[:, None]
+        similarity = units @ units.T
+        np.fill_diagonal(similarity, 0)
+        assert similarity.max() < measure.SEEDED.worst
+
+
+def swap_rotary_positions(tower):
+    tower.rotary_pos_emb.register_forward_pre_hook(lambda _, inputs: (inputs[0], inputs[1].flip(-1)))
+
+
+def drop_a_bias(tower):
+    tower.blocks[1].attn.proj.bias.zero_()
+
+
+def drop_a_norm_weight(tower):
+    tower.blocks[1].norm1.weight.fill_(1)
+
+
+def scale_the_output(tower):
+    for merger in [tower.merger, *tower.deepstack_merger_list]:
+        merger.register_forward_hook(lambda _module, _inputs, output: output * 1.05)
+
+
+def spoil_one_value(tower):
+    tower.merger.linear_fc2.bias[0] = np.nan
+
+
+@pytest.mark.parametrize(
+    "fault", [swap_rotary_positions, drop_a_bias, drop_a_norm_weight, scale_the_output, spoil_one_value]
+)
+def test_the_check_sees_a_fault(fault, made_cases):
+    case = made_cases("picture_sizes")
+    tower = checkpoints.qwen_tower(checkpoints.TINY)
+
+    def check():
+        rows = reference.rows(tower, checkpoints.qwen_processor(), Image.open(case.pictures[0]))
+        measure.check(rows, case.expected[0], measure.SEEDED)
+
+    check()
+    fault(tower)
+    with pytest.raises(AssertionError, match="of the tolerance"):
+        check()
+
+
+@pytest.mark.parametrize(
+    ("name", "modules", "least"),
+    [
+        ("thousands", ["blocks.0", "blocks.0.mlp.act_fn"], 2000),
+        ("outliers_in_thousands", ["blocks.0"], 2000),
+        ("beyond_f16", ["blocks.0", "blocks.0.mlp.act_fn"], F16_MAX),
+        ("outliers_beyond_f16", ["blocks.0"], F16_MAX),
+    ],
+)
+def test_large_activations_are_large(name, modules, least, tmp_path):
+    tower = checkpoints.qwen_tower(cases.CASES[name].keywords["tower"])
+    peaks = []
+    for module in modules:
+        tower.get_submodule(module).register_forward_hook(lambda _m, _i, out: peaks.append(out.abs().max()))
+    picture = Image.open(cases.picture_file(tmp_path, cases.PHOTOS[0]))
+    reference.rows(tower, checkpoints.qwen_processor(), picture)
+    assert len(peaks) == len(modules)
+    assert min(peaks) > least
