@@ -1,0 +1,15 @@
+add_library(fovea_cli OBJECT
+  main.c command.c report.c progress.c output.c formats.c
+  encode.c targets.c
+  worker.c protocol.c
+  info.c
+  pull.c
+  bench.c measure.c)
+target_include_directories(fovea_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(fovea_cli PUBLIC fovea_static PkgConfig::JANSSON)
+
+# One program under two names: it acts as the worker when started as strata-vision.
+foreach(program fovea strata-vision)
+  add_executable(${program})
+  target_link_libraries(${program} PRIVATE fovea_cli)
+endforeach()

@@ -1,0 +1,57 @@
+/* A subcommand: its options as a table, from which both the parser and the help are driven. */
+#ifndef FV_CLI_COMMAND_H
+#define FV_CLI_COMMAND_H
+
+#include <stdbool.h>
+
+#include "fovea.h"
+
+#define FV_MAX_OWN_OPTIONS 16
+#define FV_SETTING_OPTIONS 10
+#define FV_MODEL_HELP "an mmproj GGUF file, a checkpoint folder or hf:OWNER/NAME[/FILE]"
+
+typedef struct fv_option {
+    const char *name;
+    char letter;       /* 0 for none */
+    const char *value; /* its name in the help; NULL for a flag */
+    const char *help;
+} fv_option;
+
+typedef struct fv_arguments fv_arguments;
+
+typedef struct fv_command {
+    const char *name, *summary, *usage, *details;
+    fv_option options[FV_MAX_OWN_OPTIONS + 1]; /* ends at the first without a name */
+    bool takes_settings;                       /* the options of fovea_settings_set */
+    int (*run)(const fv_arguments *arguments); /* returns the exit status */
+} fv_command;
+
+struct fv_arguments {
+    const fv_command *command;
+    char **operands;
+    int operand_count;
+    bool as_strata_vision; /* the program was started under that name */
+    int given_count;
+    struct {
+        const char *name, *value;
+    } given[FV_MAX_OWN_OPTIONS + FV_SETTING_OPTIONS + 2]; /* and --help, --verbose */
+};
+
+extern const fv_command fv_encode_command, fv_worker_command, fv_info_command, fv_pull_command,
+    fv_bench_command;
+
+/* Parses `words`, which it reorders, then prints the help or runs the command. */
+int fv_run_command(const fv_command *command, int count, char **words, bool as_strata_vision);
+
+/* The last value given to an option, "" for a flag, NULL if it is absent. */
+const char *fv_argument(const fv_arguments *arguments, const char *name);
+/* Replaces the value of an option; `value` must outlive `arguments`. */
+void fv_set_argument(fv_arguments *arguments, const char *name, const char *value);
+
+/* Lays the environment and then the options over `settings`, and connects the log and the progress bar. */
+fovea_status fv_apply_settings(const fv_arguments *arguments, fovea_settings *settings, fovea_error *error);
+
+/* Reads digits from `*text` and moves it past them. False unless they give 1 to `most`. */
+bool fv_take_count(const char **text, int most, int *count);
+
+#endif

@@ -1,0 +1,181 @@
+#include "cli/output.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+
+#define MOST_LINKS 40
+#define MOST_NAME_ATTEMPTS 100
+
+/* Below, an int result is 0 or an errno value. */
+
+typedef struct destination {
+    char path[PATH_MAX];
+    bool exists, in_place;
+    mode_t permissions;
+} destination;
+
+static char temporary[PATH_MAX];
+static atomic_bool temporary_in_use;
+
+static void remove_temporary_and_die(int number) {
+    if (temporary_in_use)
+        unlink(temporary);
+    raise(number);
+    _exit(128 + number); /* the first process of a container does not die of its own signals */
+}
+
+void fv_output_handle_signals(void) {
+    static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+    const struct sigaction clean_up = {.sa_handler = remove_temporary_and_die,
+                                       .sa_flags = SA_RESETHAND | SA_NODEFER};
+    for (size_t i = 0; i < FV_COUNT(fatal); i++) {
+        struct sigaction inherited;
+        if (sigaction(fatal[i], NULL, &inherited) == 0 && inherited.sa_handler != SIG_IGN) /* nohup */
+            sigaction(fatal[i], &clean_up, NULL);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+}
+
+const char *fv_base_name(const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+bool fv_same_file(const char *first, const char *second) {
+    struct stat a, b;
+    return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+/* `result`, of PATH_MAX bytes, becomes `name` as seen from the folder that holds `path`. */
+static int beside(const char *path, const char *name, char *result) {
+    const int kept = name[0] == '/' ? 0 : (int)(fv_base_name(path) - path);
+    return snprintf(result, PATH_MAX, "%.*s%s", kept, path, name) < PATH_MAX ? 0 : ENAMETOOLONG;
+}
+
+/* Unlike realpath, this also follows a link whose target is yet to be made. */
+static int follow_links(char *path) {
+    for (int depth = 0; depth < MOST_LINKS; depth++) {
+        char target[PATH_MAX], next[PATH_MAX];
+        const ssize_t length = readlink(path, target, sizeof target - 1);
+        if (length < 0)
+            return 0;
+        target[length] = '\0';
+        if (beside(path, target, next))
+            return ENAMETOOLONG;
+        memcpy(path, next, strlen(next) + 1);
+    }
+    return ELOOP;
+}
+
+static int locate(const char *path, destination *found) {
+    *found = (destination){.exists = false};
+    if (beside("", path, found->path))
+        return ENAMETOOLONG;
+    struct stat facts;
+    if (stat(path, &facts) != 0)
+        return errno == ENOENT ? follow_links(found->path) : errno;
+    if (S_ISDIR(facts.st_mode))
+        return EISDIR;
+    if (access(path, W_OK) != 0) /* a rename would replace even a read-only file */
+        return errno;
+    found->exists = true;
+    found->permissions = facts.st_mode & 0777;
+    found->in_place = !S_ISREG(facts.st_mode) || facts.st_nlink == 0; /* /dev/fd/N may have no name */
+    return found->in_place ? 0 : follow_links(found->path);
+}
+
+static int write_pieces(int descriptor, const fv_piece *pieces, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        for (size_t done = 0; done < pieces[i].size;) {
+            const ssize_t written =
+                write(descriptor, (const char *)pieces[i].bytes + done, pieces[i].size - done);
+            if (written > 0)
+                done += (size_t)written;
+            else if (written == 0)
+                return ENOSPC;
+            else if (errno != EINTR)
+                return errno;
+        }
+    }
+    return 0;
+}
+
+/* Network file systems report a full disk only on closing. */
+static int write_and_close(int descriptor, const fv_piece *pieces, size_t count) {
+    const int failure = write_pieces(descriptor, pieces, count);
+    return close(descriptor) != 0 && !failure ? errno : failure;
+}
+
+static int write_in_place(const char *path, const fv_piece *pieces, size_t count) {
+    const int descriptor = open(path, O_WRONLY | O_TRUNC | O_NOCTTY | O_CLOEXEC);
+    return descriptor < 0 ? errno : write_and_close(descriptor, pieces, count);
+}
+
+/* Returns a descriptor, or -1 with errno set. The name is short, as that of the output may be the longest
+ * allowed; it can be taken by a killed run or by a process of another container. */
+static int create_temporary(const destination *target) {
+    for (int attempt = 0; attempt < MOST_NAME_ATTEMPTS; attempt++) {
+        char name[64];
+        snprintf(name, sizeof name, ".fovea-%ld-%d.tmp", (long)getpid(), attempt);
+        errno = beside(target->path, name, temporary);
+        if (errno)
+            return -1;
+        temporary_in_use = true; /* first, so that no signal finds the file made but not marked */
+        const int descriptor =
+            open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, target->exists ? 0600 : 0666);
+        if (descriptor >= 0)
+            return descriptor;
+        temporary_in_use = false;
+        if (errno != EEXIST)
+            break;
+    }
+    return -1;
+}
+
+static int write_and_rename(const destination *target, const fv_piece *pieces, size_t count) {
+    const int descriptor = create_temporary(target);
+    if (descriptor < 0)
+        return errno;
+    if (target->exists)
+        (void)fchmod(descriptor, target->permissions); /* some file systems have none */
+    int failure = write_and_close(descriptor, pieces, count);
+    if (!failure && rename(temporary, target->path) != 0)
+        failure = errno;
+    if (failure)
+        unlink(temporary);
+    temporary_in_use = false;
+    return failure;
+}
+
+static fovea_status to_status(int failure, fovea_error *error) {
+    return failure ? FV_FAIL(error, FOVEA_ERROR_FILE, "%s", strerror(failure)) : FOVEA_OK;
+}
+
+fovea_status fv_output_check(const char *path, fovea_error *error) {
+    destination target;
+    FV_TRY(to_status(locate(path, &target), error));
+    if (target.in_place)
+        return FOVEA_OK;
+    char folder[PATH_MAX];
+    FV_TRY(to_status(beside(target.path, ".", folder), error));
+    return to_status(access(folder, W_OK | X_OK) == 0 ? 0 : errno, error);
+}
+
+fovea_status fv_output_write(const char *path, const fv_piece *pieces, size_t count, fovea_error *error) {
+    destination target;
+    FV_TRY(to_status(locate(path, &target), error));
+    if (target.in_place)
+        return to_status(write_in_place(path, pieces, count), error);
+    return to_status(write_and_rename(&target, pieces, count), error);
+}

@@ -1,0 +1,11 @@
+/* Strata's line protocol on stdin and stdout; see docs/strata.md. */
+#ifndef FV_CLI_PROTOCOL_H
+#define FV_CLI_PROTOCOL_H
+
+#include "fovea.h"
+
+/* Says READY, then answers requests until QUIT, the end of stdin or a failure of stdout. Returns the exit
+ * status. */
+int fv_serve(fovea_encoder *encoder);
+
+#endif

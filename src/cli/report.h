@@ -1,0 +1,37 @@
+/* What the command prints: single lines, failures with their exit status, JSON. */
+#ifndef FV_CLI_REPORT_H
+#define FV_CLI_REPORT_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+enum { FV_EXIT_DONE = 0, FV_EXIT_FAILED = 1, FV_EXIT_ARGUMENTS = 2, FV_EXIT_DEVICE = 3 };
+
+#define FV_MISUSE(error, ...) FV_FAIL(error, FOVEA_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* Prints and flushes exactly one line of valid UTF-8, whatever a file name in it holds. */
+bool fv_print_line(FILE *stream, const char *format, ...) FV_PRINTF(2);
+
+/* Draws `text` over the terminal's current line, on stderr. The next line printed starts below it. */
+void fv_print_transient(const char *text);
+void fv_end_transient(void);
+
+/* Prints the failure on stderr and returns its exit status. */
+int fv_report(const fovea_error *error);
+
+/* The message without a leading "SUBJECT: ", for a line that names the subject itself. */
+const char *fv_cause(const fovea_error *error, const char *subject);
+
+/* Flushes stdout and returns `status`, or reports a failure if anything written there was lost. */
+int fv_finish_stdout(int status);
+
+/* A JSON string from any bytes: those that are not UTF-8 become '?'. */
+json_t *fv_json_text(const char *text);
+json_t *fv_json_grid(const fovea_grid *grid);
+/* Prints and releases `document`. NULL stands for a document that could not be built. */
+fovea_status fv_print_json(json_t *document, fovea_error *error);
+
+#endif

@@ -1,0 +1,145 @@
+/* fovea worker, also named strata-vision: Strata's flags, defaults and exits. */
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/arith.h"
+#include "cli/command.h"
+#include "cli/protocol.h"
+#include "cli/report.h"
+
+#define DEFAULT_MAX_TOKENS 4096
+#define DEFAULT_MIN_TOKENS 8
+#define MOST_DEFAULT_THREADS 16
+
+static int default_threads(void) {
+    cpu_set_t allowed;
+    const long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                                          : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)FV_MIN(FV_MAX(cpus / 2, 1), MOST_DEFAULT_THREADS);
+}
+
+/* To Strata a negative number means the default, as 0 does. */
+static void zero_negative_numbers(fv_arguments *arguments) {
+    static const char *const names[] = {"threads", "max-tokens", "min-tokens"};
+    for (size_t i = 0; i < FV_COUNT(names); i++) {
+        const char *value = fv_argument(arguments, names[i]);
+        if (value && value[0] == '-' && value[1] && !value[1 + strspn(value + 1, "0123456789")])
+            fv_set_argument(arguments, names[i], "0");
+    }
+}
+
+static fovea_status check_choice(const fv_arguments *arguments, const char *name, const char *first,
+                                 const char *second, fovea_error *error) {
+    const char *value = fv_argument(arguments, name);
+    if (!value || strcmp(value, first) == 0 || strcmp(value, second) == 0 || strcmp(value, "auto") == 0)
+        return FOVEA_OK;
+    return FV_MISUSE(error, "%s must be %s, %s or auto, not \"%s\"", name, first, second, value);
+}
+
+static fovea_status choose_backend(bool gpu, fovea_settings *settings, fovea_error *error) {
+    const bool gpu_named = settings->backend != FOVEA_BACKEND_AUTO && settings->backend != FOVEA_BACKEND_CPU;
+    if (gpu_named && !gpu)
+        return FV_MISUSE(error, "a GPU backend needs --gpu");
+    if (!gpu_named)
+        settings->backend = gpu ? FOVEA_BACKEND_VULKAN : FOVEA_BACKEND_CPU;
+    return FOVEA_OK;
+}
+
+static fovea_status read_settings(const fv_arguments *given, fovea_settings *settings, fovea_error *error) {
+    if (given->operand_count)
+        return FV_MISUSE(error, "unexpected argument \"%s\"", given->operands[0]);
+    FV_TRY(check_choice(given, "flash-attn", "on", "off", error));
+    FV_TRY(check_choice(given, "tower", "mtmd", "own", error));
+
+    const bool gpu = fv_argument(given, "gpu");
+    if (!gpu) { /* the server retries a failed GPU start without --gpu, but in the same environment */
+        unsetenv("FOVEA_BACKEND");
+        unsetenv("FOVEA_DEVICE");
+    }
+    fv_arguments arguments = *given;
+    zero_negative_numbers(&arguments);
+    fovea_default_settings(settings);
+    settings->max_tokens = 0;
+    settings->fit = arguments.as_strata_vision ? FOVEA_FIT_LETTERBOX : FOVEA_FIT_STRETCH;
+    FV_TRY(fv_apply_settings(&arguments, settings, error));
+    if (settings->max_tokens == 0)
+        settings->max_tokens = DEFAULT_MAX_TOKENS;
+    if (settings->min_tokens == 0)
+        settings->min_tokens = FV_MIN(DEFAULT_MIN_TOKENS, settings->max_tokens);
+    if (settings->threads == 0)
+        settings->threads = default_threads();
+    return choose_backend(gpu, settings, error);
+}
+
+static int refuse_start(const char *model, const fovea_error *error) {
+    if (error->status == FOVEA_ERROR_ARGUMENT)
+        return fv_report(error);
+    if (error->status == FOVEA_ERROR_DEVICE) {
+        fv_print_line(stdout, "ERR no GPU (%s)", fv_cause(error, model));
+        return FV_EXIT_DEVICE;
+    }
+    fv_print_line(stdout, "ERR cannot load the vision encoder %s (%s)", model, fv_cause(error, model));
+    return FV_EXIT_FAILED;
+}
+
+static int load_and_serve(const fv_arguments *arguments, const char *model) {
+    fovea_settings settings;
+    fovea_error error;
+    if (read_settings(arguments, &settings, &error) != FOVEA_OK)
+        return fv_report(&error);
+    fovea_encoder *encoder = NULL;
+    if (fovea_encoder_open(model, &settings, &encoder, &error) != FOVEA_OK)
+        return refuse_start(model, &error);
+    if (fv_argument(arguments, "gpu"))
+        fv_print_line(stderr, "fovea: the vision encoder runs on %s",
+                      fovea_encoder_describe(encoder)->device);
+    const int status = fv_serve(encoder);
+    fovea_encoder_close(encoder);
+    return status;
+}
+
+static int run(const fv_arguments *arguments) {
+    if (fv_argument(arguments, "version")) {
+        printf("strata-vision (fovea %s; backends: %s; picture formats: %s)\n", fovea_version(),
+               fovea_backends(), fovea_picture_formats());
+        return FV_EXIT_DONE;
+    }
+    if (fv_argument(arguments, "list-devices")) {
+        printf("no GPU: this build has no GPU backend\n");
+        return FV_EXIT_DONE;
+    }
+    if (fv_argument(arguments, "device") && !fv_argument(arguments, "gpu")) {
+        fv_print_line(stdout, "ERR --device needs --gpu");
+        fv_print_line(stderr, "fovea: --device needs --gpu");
+        return FV_EXIT_ARGUMENTS;
+    }
+    const char *model = fv_argument(arguments, "mmproj");
+    if (model)
+        return load_and_serve(arguments, model);
+    fv_print_line(stderr, "usage: %s", arguments->command->usage);
+    return FV_EXIT_ARGUMENTS;
+}
+
+const fv_command fv_worker_command = {
+    .name = "worker",
+    .summary = "stay loaded and encode on request, as Strata's strata-vision",
+    .usage = "strata-vision --mmproj MODEL [--gpu] [OPTION...], or fovea worker with the same options",
+    .details =
+        "Prints READY, then answers each line \"ENC IMAGE OUT\" on stdin with OK or ERR, until QUIT.\n"
+        "Defaults, also for values of 0 or less: 8 to 4096 tokens, and half the logical CPUs (1 to 16).\n"
+        "The fit is letterbox under the name strata-vision and stretch under fovea worker.",
+    .options =
+        {
+            {"mmproj", 0, "MODEL", FV_MODEL_HELP},
+            {"gpu", 0, NULL, "run on a GPU; without it none is touched"},
+            {"list-devices", 0, NULL, "list the GPUs and exit"},
+            {"version", 0, NULL, "describe this build and exit"},
+            {"model", 0, "PATH", "the text model; no effect"},
+            {"flash-attn", 0, "on|off|auto", "no effect"},
+            {"tower", 0, "mtmd|own|auto", "no effect"},
+        },
+    .takes_settings = true,
+    .run = run,
+};
