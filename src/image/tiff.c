@@ -14,6 +14,10 @@
 /* A tile may be larger than its picture, but not without bound. */
 #define MAX_SPARE_TILE_PIXELS (4096 * 4096)
 
+/* Modes of opening. Only reads show that a file is cut. */
+#define THROUGH_READS "rm"
+#define MAPPED "r"
+
 typedef struct reader {
     fv_stream stream;
     char cause[CAUSE_SIZE];
@@ -40,6 +44,13 @@ static toff_t on_seek(thandle_t handle, toff_t offset, int whence) {
     return offset;
 }
 
+static int on_map(thandle_t handle, void **base, toff_t *size) {
+    const fv_stream *stream = handle;
+    *base = (void *)stream->bytes;
+    *size = stream->size;
+    return 1;
+}
+
 static int on_close(thandle_t stream) {
     (void)stream;
     return 0;
@@ -55,14 +66,14 @@ __attribute__((format(printf, 4, 0))) static int on_message(TIFF *tiff, void *ca
     return 1;
 }
 
-static TIFF *open_tiff(reader *self) {
+static TIFF *open_tiff(reader *self, const char *mode) {
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
     if (!options)
         return NULL;
     TIFFOpenOptionsSetErrorHandlerExtR(options, on_message, self->cause);
     TIFFOpenOptionsSetWarningHandlerExtR(options, on_message, NULL);
-    TIFF *tiff = TIFFClientOpenExt("picture", "rm", &self->stream, on_read, on_write, on_seek, on_close,
-                                   on_size, NULL, NULL, options);
+    TIFF *tiff = TIFFClientOpenExt("picture", mode, &self->stream, on_read, on_write, on_seek, on_close,
+                                   on_size, on_map, NULL, options);
     TIFFOpenOptionsFree(options);
     return tiff;
 }
@@ -73,11 +84,11 @@ static void silence_libtiff(void) {
     TIFFSetWarningHandler(NULL);
 }
 
-static TIFF *open_tiff(reader *self) {
+static TIFF *open_tiff(reader *self, const char *mode) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, silence_libtiff);
-    return TIFFClientOpen("picture", "rm", &self->stream, on_read, on_write, on_seek, on_close, on_size, NULL,
-                          NULL);
+    return TIFFClientOpen("picture", mode, &self->stream, on_read, on_write, on_seek, on_close, on_size,
+                          on_map, NULL);
 }
 #endif
 
@@ -122,6 +133,17 @@ static fovea_status read_converted(TIFF *tiff, fv_image *image, char *cause) {
     return status;
 }
 
+/* Some versions of libtiff refuse to convert uncompressed tiles from a file that is not mapped. */
+static fovea_status read_converted_tiles(reader *self, fv_image *image) {
+    self->stream.position = 0;
+    TIFF *mapped = open_tiff(self, MAPPED);
+    if (!mapped)
+        return FOVEA_ERROR_PICTURE;
+    const fovea_status status = read_converted(mapped, image, self->cause);
+    TIFFClose(mapped);
+    return status;
+}
+
 static fovea_status failure(const reader *self, fovea_error *error) {
     return self->stream.cut ? FV_CUT_SHORT(error, "TIFF") : FV_DAMAGED(error, "TIFF", self->cause);
 }
@@ -139,8 +161,13 @@ static fovea_status read_page(reader *self, TIFF *tiff, fv_image *image, int *or
     fv_tiff_layout layout;
     const bool is_plain = fv_tiff_describe(tiff, image, &layout);
     FV_TRY(check_layout(&layout, image, error));
-    const fovea_status status =
-        is_plain ? fv_tiff_read_samples(tiff, &layout, image) : read_converted(tiff, image, self->cause);
+    fovea_status status;
+    if (is_plain)
+        status = fv_tiff_read_samples(tiff, &layout, image);
+    else if (TIFFIsTiled(tiff))
+        status = read_converted_tiles(self, image);
+    else
+        status = read_converted(tiff, image, self->cause);
     if (status == FOVEA_ERROR_MEMORY)
         return FV_NO_MEMORY(error, "the TIFF decoder");
     /* libtiff goes on without a tag that it cannot read, be it the palette. */
@@ -150,7 +177,7 @@ static fovea_status read_page(reader *self, TIFF *tiff, fv_image *image, int *or
 fovea_status fv_decode_tiff(const uint8_t *bytes, size_t size, fv_image *image, int *orientation,
                             fovea_error *error) {
     reader self = {.stream = {.bytes = bytes, .size = size}, .cause = "it cannot be decoded"};
-    TIFF *tiff = open_tiff(&self);
+    TIFF *tiff = open_tiff(&self, THROUGH_READS);
     if (!tiff)
         return failure(&self, error);
     const fovea_status status = read_page(&self, tiff, image, orientation, error);
