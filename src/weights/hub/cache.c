@@ -11,7 +11,6 @@
 
 #include "base/file.h"
 
-#define NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 enum { MAX_NAME_PART = 96 };
 
 const char *fv_variable(const char *name) {
@@ -56,9 +55,9 @@ static bool is_name_part(const char *part, size_t length) {
 
 fovea_status fv_cache_locate(const char *name, fv_repository *repository, const char **file,
                              fovea_error *error) {
-    const int owner_length = (int)strspn(name, NAME_CHARACTERS);
+    const int owner_length = (int)strspn(name, FV_NAME_CHARACTERS);
     const char *model = name + owner_length + (name[owner_length] == '/');
-    const int model_length = (int)strspn(model, NAME_CHARACTERS);
+    const int model_length = (int)strspn(model, FV_NAME_CHARACTERS);
     const char *rest = model + model_length;
     if (!is_name_part(name, owner_length) || !is_name_part(model, model_length) || (*rest && *rest != '/') ||
         !fv_stays_inside(name))
@@ -97,7 +96,7 @@ bool fv_cache_select_main(fv_repository *repository) {
 fovea_status fv_cannot_write(const char *path, fovea_error *error) {
     const bool full = errno == ENOSPC || errno == EDQUOT;
     return FV_FAIL(error, FOVEA_ERROR_FILE, "cannot write %s: %s%s", path, strerror(errno),
-                   full ? "; free some space or set HF_HOME to another disk" : "");
+                   full ? "; " FV_FULL_DISK_ADVICE : "");
 }
 
 fovea_status fv_write_all(int descriptor, const char *path, const void *bytes, size_t size,
@@ -193,7 +192,7 @@ fovea_status fv_cache_set_main(const fv_repository *repository, fovea_error *err
 
 fovea_status fv_cache_lock_blob(const fv_repository *repository, const char *etag,
                                 const fovea_settings *settings, fv_path blob, int *lock, fovea_error *error) {
-    if (!etag[0] || etag[0] == '.' || etag[strspn(etag, NAME_CHARACTERS)])
+    if (!etag[0] || etag[0] == '.' || etag[strspn(etag, FV_NAME_CHARACTERS)])
         return FV_FAIL(error, FOVEA_ERROR_NETWORK, "the server gave no valid ETag");
     FV_TRY(fv_format_path(blob, error, "%s/blobs/%s", repository->folder, etag));
     FV_TRY(make_parents(blob, error));

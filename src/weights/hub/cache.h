@@ -12,6 +12,9 @@
 #include "weights/files.h"
 
 #define FV_COMMIT_LENGTH 40
+#define FV_FULL_DISK_ADVICE "free some space or set HF_HOME to another disk"
+/* Safe in a file name and in a URL. */
+#define FV_NAME_CHARACTERS "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-"
 
 typedef struct fv_repository {
     char id[200]; /* OWNER/NAME */
