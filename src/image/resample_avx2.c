@@ -13,8 +13,11 @@
 #define GROUP 4  /* pixels that are transposed together */
 #define CHUNK 64 /* outputs for each transposed stretch, which should stay in the first-level cache */
 
+/* Sums kept as __m256i, whose lanes are 64-bit to GCC, cost a register move in every step. */
+typedef uint32_t lanes __attribute__((vector_size(32)));
+
 typedef struct split {
-    __m256i low, high;
+    lanes low, high;
 } split;
 
 /* Two neighbouring pixels of eight rows, as 16-bit samples. */
@@ -23,23 +26,23 @@ typedef struct pixel_pair {
 } pixel_pair;
 
 static inline split zero_sum(void) {
-    return (split){_mm256_set1_epi32(FV_TAP_HALF), _mm256_setzero_si256()};
+    return (split){(lanes)_mm256_set1_epi32(FV_TAP_HALF), {0}};
 }
 
 static inline split broadcast(const fv_tap_pair *pair) {
     int32_t low, high;
     memcpy(&low, pair->low, sizeof(low));
     memcpy(&high, pair->high, sizeof(high));
-    return (split){_mm256_set1_epi32(low), _mm256_set1_epi32(high)};
+    return (split){(lanes)_mm256_set1_epi32(low), (lanes)_mm256_set1_epi32(high)};
 }
 
 static inline void accumulate(split *sum, __m256i samples, split weights) {
-    sum->low = _mm256_add_epi32(sum->low, _mm256_madd_epi16(samples, weights.low));
-    sum->high = _mm256_add_epi32(sum->high, _mm256_madd_epi16(samples, weights.high));
+    sum->low += (lanes)_mm256_madd_epi16(samples, (__m256i)weights.low);
+    sum->high += (lanes)_mm256_madd_epi16(samples, (__m256i)weights.high);
 }
 
 static inline __m256i finish(split sum) {
-    return _mm256_srai_epi32(_mm256_add_epi32(sum.low, _mm256_slli_epi32(sum.high, 16)), FV_TAP_BITS);
+    return _mm256_srai_epi32((__m256i)(sum.low + (sum.high << 16)), FV_TAP_BITS);
 }
 
 /* Each half of the result holds four bytes of a, then of b, c and d. Packing clamps them. */
@@ -194,8 +197,17 @@ static void horizontal_chunk(const fv_pass *pass, int y, int rows, int begin, pi
     transpose(pass, y, rows, first_pair * 2, last.first + last.count, transposed);
 
     __m256i pixels[CHUNK + GROUP];
+    const uint8_t *next_rows =
+        pass->source + FV_MIN(y + ROWS, FV_MAX(pass->height - ROWS, 0)) * pass->source_stride;
     for (int x = begin; x < end; x++) {
         const fv_window window = taps->windows[x];
+        /* The rows take turns, so that the next eight arrive from memory during the arithmetic. */
+        if (rows == ROWS) {
+            const uint8_t *ahead =
+                next_rows + x % (ROWS / 2) * 2 * pass->source_stride + (size_t)window.first * 3;
+            __builtin_prefetch(ahead, 0, 2);
+            __builtin_prefetch(ahead + pass->source_stride, 0, 2);
+        }
         pixels[x - begin] = horizontal_pixel(transposed + (window.first / 2 - first_pair), pairs_of(taps, x),
                                              fv_window_pairs(window));
     }
