@@ -55,7 +55,7 @@ static bool occupy_closed_streams(void) {
 
 static bool named_strata_vision(const char *program) {
     static const char name[] = "strata-vision";
-    return strncmp(fv_base_name(program), name, sizeof name - 1) == 0;
+    return strncmp(basename(program), name, sizeof name - 1) == 0;
 }
 
 int main(int count, char **words) {

@@ -47,11 +47,6 @@ void fv_output_handle_signals(void) {
     signal(SIGXFSZ, SIG_IGN);
 }
 
-const char *fv_base_name(const char *path) {
-    const char *slash = strrchr(path, '/');
-    return slash ? slash + 1 : path;
-}
-
 bool fv_same_file(const char *first, const char *second) {
     struct stat a, b;
     return stat(first, &a) == 0 && stat(second, &b) == 0 && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
@@ -59,7 +54,7 @@ bool fv_same_file(const char *first, const char *second) {
 
 /* `result`, of PATH_MAX bytes, becomes `name` as seen from the folder that holds `path`. */
 static int beside(const char *path, const char *name, char *result) {
-    const int kept = name[0] == '/' ? 0 : (int)(fv_base_name(path) - path);
+    const int kept = name[0] == '/' ? 0 : (int)(basename(path) - path);
     return snprintf(result, PATH_MAX, "%.*s%s", kept, path, name) < PATH_MAX ? 0 : ENAMETOOLONG;
 }
 

@@ -24,6 +24,5 @@ fovea_status fv_output_write(const char *path, const fv_piece *pieces, size_t co
 
 /* Both exist and are one file, by whatever names. */
 bool fv_same_file(const char *first, const char *second);
-const char *fv_base_name(const char *path);
 
 #endif

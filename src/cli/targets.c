@@ -38,7 +38,7 @@ static fovea_status choose_kind(const fv_arguments *arguments, const char *out, 
 
     struct stat facts;
     const bool exists = stat(out, &facts) == 0;
-    const char *extension = find_extension(fv_base_name(out));
+    const char *extension = find_extension(basename(out));
     if (exists ? S_ISDIR(facts.st_mode) : !extension) {
         targets->folder = out;
         return FOVEA_OK;
@@ -58,7 +58,7 @@ static fovea_status choose_kind(const fv_arguments *arguments, const char *out, 
 
 /* "photos/cat.jpg" gives "cat", or "cat-2" with that number. */
 static key stem_of(const char *picture, int number) {
-    const char *name = strcmp(picture, "-") == 0 ? "stdin" : fv_base_name(picture);
+    const char *name = strcmp(picture, "-") == 0 ? "stdin" : basename(picture);
     const char *extension = find_extension(name);
     int length = (int)FV_MIN(extension ? (size_t)(extension - name) : strlen(name), LONGEST_STEM);
     while (length > 0 && (name[length] & 0xc0) == 0x80) /* never cut inside a UTF-8 character */
@@ -90,7 +90,7 @@ static key take_stem(json_t *stems, const char *picture) {
 }
 
 static bool name_in_folder(char **pictures, fv_targets *targets) {
-    const char *separator = fv_base_name(targets->folder)[0] ? "/" : "";
+    const char *separator = basename(targets->folder)[0] ? "/" : "";
     json_t *stems = json_object();
     bool made = true;
     for (int i = 0; made && i < targets->count; i++)
