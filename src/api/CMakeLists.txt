@@ -1,0 +1,3 @@
+fovea_module(api encoder.c model.c picture.c settings.c version.c)
+target_compile_definitions(fovea_api PRIVATE FOVEA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(fovea_api PUBLIC PkgConfig::JANSSON)

@@ -1,0 +1,1 @@
+fovea_module(plan arena.c job.c matrix.c plan.c)

@@ -1,0 +1,42 @@
+/* The public handles that more than one file looks into. */
+#ifndef FV_API_HANDLES_H
+#define FV_API_HANDLES_H
+
+#include <limits.h>
+
+#include "family/family.h"
+
+struct fovea_picture {
+    fv_image image;
+};
+
+struct fovea_model {
+    char path[PATH_MAX];
+    fv_checkpoint *checkpoint;
+    fv_tower tower;
+    fovea_pooling pool;
+};
+
+/* Copies the caller's settings, or the defaults, and checks them. */
+fovea_status fv_settle_settings(const fovea_settings *given, fovea_settings *settings, fovea_error *error);
+
+/* The placement and the grid of a picture, before pooling. */
+fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_placement *placement,
+                            fovea_grid *grid, fovea_error *error);
+fovea_grid fv_pooled_grid(fovea_grid grid, fovea_pooling pool);
+
+/* Clears the handle that a function returns through, so that it is NULL after any failure. */
+#define FV_CLEAR_RESULT(result, error)                                                                       \
+    do {                                                                                                     \
+        if (!(result))                                                                                       \
+            return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "%s: `%s` is NULL", __func__, #result);              \
+        *(result) = NULL;                                                                                    \
+    } while (0)
+
+#define FV_REQUIRE(condition, error)                                                                         \
+    do {                                                                                                     \
+        if (!(condition))                                                                                    \
+            return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "%s needs %s", __func__, #condition);                \
+    } while (0)
+
+#endif

@@ -1,0 +1,7 @@
+fovea_module(cpu attention.c linear.c rows.c runner.c select.c weights.c
+  kernels/scalar_f32.c kernels/scalar_int16.c)
+fovea_isa_sources(fovea_cpu avx2 kernels/avx2_f32.c kernels/avx2_int16.c)
+fovea_isa_sources(fovea_cpu avxvnni kernels/avxvnni_int16.c)
+fovea_isa_sources(fovea_cpu avx512 kernels/avx512_f32.c kernels/avx512_int16.c)
+fovea_isa_sources(fovea_cpu avx512vnni kernels/avx512vnni_int16.c)
+fovea_isa_sources(fovea_cpu avx512bf16 kernels/avx512bf16_bf16.c)

@@ -1,0 +1,95 @@
+/* What the files of the CPU backend share. */
+#ifndef FV_CPU_CPU_H
+#define FV_CPU_CPU_H
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/arith.h"
+#include "base/memory.h"
+#include "plan/arena.h"
+
+/* Rows that attention takes together. A block never crosses a segment. */
+typedef struct fv_row_block {
+    int first_row, rows;
+    int segment_first, segment_end; /* the blocks of its segment */
+} fv_row_block;
+
+typedef struct fv_cpu {
+    fv_runner runner;
+    const fv_plan *plan;
+    const fv_kernels *kernels;
+    fv_pool *pool;
+
+    fv_word *weights;
+    size_t *weight_offsets; /* for each step, in words */
+    unsigned char *thread_memory;
+    size_t thread_bytes;
+
+    const fv_job *job;
+    const uint8_t *canvas;
+    fv_slot *slots;
+    fv_scratch arena;
+    fv_scratch attended; /* float32 [rows, width]: units span heads, so attention packs in a second pass */
+    fv_scratch row_blocks;
+    int row_block_count, row_block_capacity; /* the latter in rows */
+} fv_cpu;
+
+/* The context of a step's tasks. */
+typedef struct fv_cpu_step {
+    const fv_cpu *cpu;
+    const fv_step *step;
+    const fv_buffer *input, *output;
+    int rows; /* of the output */
+} fv_cpu_step;
+
+static inline void *fv_cpu_data(const fv_cpu *cpu, int buffer) {
+    return (unsigned char *)cpu->arena.data + cpu->slots[buffer].offset;
+}
+
+static inline void *fv_cpu_thread_memory(const fv_cpu *cpu, int thread) {
+    return cpu->thread_memory + thread * cpu->thread_bytes;
+}
+
+static inline int fv_cpu_steps(const fv_cpu *cpu, int depth) {
+    return (int)fv_ceil_div(depth, cpu->kernels->values_per_word);
+}
+
+/* ---- weights.c: [panel, depth block] panels ---- */
+
+fovea_status fv_cpu_pack_weights(fv_cpu *cpu, fovea_error *error);
+/* Words from one panel to the next of the same depth block. */
+size_t fv_cpu_panel_stride(const fv_cpu *cpu, int depth);
+
+/* ---- rows.c: operands, which are [depth block, row] runs of words and then their units; light steps ---- */
+
+typedef struct fv_operand {
+    fv_word *words;
+    float *units;
+    size_t rows, run_words; /* rows with padding; words of one row in one depth block */
+} fv_operand;
+
+size_t fv_cpu_operand_bytes(const fv_cpu *cpu, const fv_buffer *buffer);
+fv_operand fv_cpu_operand(const fv_cpu *cpu, int buffer);
+/* `first_column` starts a depth block. */
+void fv_cpu_pack_run(const fv_cpu *cpu, const fv_operand *operand, int row, int first_column,
+                     const float *values, int count);
+/* PATCHES, GATHER and NORM, and the packing that ends ATTENTION. Thread memory must hold one row. */
+void fv_cpu_run_rows(fv_cpu_step *work);
+
+/* ---- linear.c ---- */
+
+#define FV_TILE_FLOATS ((size_t)FV_ROW_BLOCK * FV_TILE_STRIDE)
+#define FV_LINEAR_THREAD_BYTES (2 * FV_TILE_FLOATS * sizeof(float))
+
+void fv_cpu_run_linear(const fv_cpu_step *work);
+
+/* ---- attention.c ---- */
+
+bool fv_cpu_cut_row_blocks(fv_cpu *cpu);
+size_t fv_cpu_heads_bytes(const fv_cpu *cpu, const fv_buffer *buffer);
+/* Takes whole heads of queries, keys or values from a tile that starts at `first_column` of the linear step.
+ */
+void fv_cpu_pack_heads(const fv_cpu_step *work, int block, int first_column, int columns, float *tile);
+void fv_cpu_run_attention(fv_cpu_step *work);
+
+#endif

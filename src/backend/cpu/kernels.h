@@ -1,0 +1,102 @@
+/* The CPU's kernel table: one for each instruction set and number format.
+ *
+ * Every product, attention's too, is the same register tile: a few `rows` are broadcast word by word against
+ * one `panel` that is two vectors wide. A word holds one float32, or two 16-bit neighbours along the depth.
+ *
+ * With int16 each row and each panel column has a float32 `unit`, the value of 1. Units are chosen from the
+ * Euclidean norm, so that by Cauchy-Schwarz no sum can leave 32 bits. That keeps about 12 bits of every
+ * value, where bf16 keeps 8, and runs on any AVX2 processor at nearly twice the rate of float32. */
+#ifndef FV_CPU_KERNELS_H
+#define FV_CPU_KERNELS_H
+
+#include "base/isa.h"
+#include "plan/plan.h"
+
+/* Sums run over this many values before they are added in float32. It fixes the order of additions, so
+ * results do not depend on how the work is split. */
+#define FV_DEPTH_BLOCK 384
+/* Rows in a task, and keys in a step of attention. */
+#define FV_ROW_BLOCK 192
+/* Every table's tile_rows and panel_width divide this. Kernels may touch rows up to its next multiple. */
+#define FV_ROW_GRAIN 96
+#define FV_MAX_PANEL_WIDTH 32
+/* Floats between the rows of a task's tile: a depth block of results, and part of a panel on either side. */
+#define FV_TILE_STRIDE (FV_DEPTH_BLOCK + 2 * FV_MAX_PANEL_WIDTH + 16)
+
+typedef uint32_t fv_word;
+
+/* A panel is its columns' units, then [steps, panel_width] words. */
+static inline size_t fv_panel_words(int panel_width, int steps) {
+    return (size_t)panel_width * (1 + (size_t)steps);
+}
+
+/* One depth block of tile (+)= rows * panels. */
+typedef struct fv_product {
+    const fv_word *rows; /* a full depth block of words apart */
+    const float *row_units;
+    int row_count;
+    const fv_word *panels;
+    size_t panel_stride;
+    int panel_count;
+    int steps; /* words along the depth */
+    float *tile;
+    bool accumulate;
+    const fv_word *next_panel; /* to prefetch during the last one */
+} fv_product;
+
+/* One head of one block of rows, packed for attention. */
+typedef struct fv_head_block {
+    fv_word *queries; /* panels */
+    fv_word *keys;    /* [rows, steps] */
+    float *key_units;
+    fv_word *values; /* [rows / values_per_word, head_size] */
+    float *value_units;
+    int rows;
+} fv_head_block;
+
+/* The running softmax of a block of queries. Queries lie along the lanes, so nothing is summed across one. */
+typedef struct fv_softmax {
+    float peak[FV_ROW_BLOCK], total[FV_ROW_BLOCK];
+    float scores[FV_ROW_BLOCK * FV_MAX_PANEL_WIDTH];
+    fv_word weights[(1 + FV_ROW_BLOCK) * FV_MAX_PANEL_WIDTH];
+    float sums[]; /* for each panel of queries [fv_sum_rows(head_size), panel_width] */
+} fv_softmax;
+
+static inline size_t fv_sum_rows(int head_size) {
+    return (size_t)head_size + 4; /* a last tile may pass the head by three rows */
+}
+
+typedef struct fv_kernels {
+    const char *name;
+    fv_isa isa;
+    int values_per_word, tile_rows, panel_width;
+
+    /* Packers may write up to one vector past the end of a row. */
+    void (*pack_row)(const float *values, int count, fv_word *words, float *unit);
+    /* Each of `rows` rows of values becomes a column, and the columns after them are zeros. */
+    void (*pack_panel)(const float *values, size_t stride, int rows, int depth, fv_word *panel);
+    void (*pack_values)(const float *values, size_t stride, int head_size, const fv_head_block *block);
+
+    void (*multiply)(const fv_product *product);
+    /* Adds one block of keys and values to the softmax of a block of queries. Scores are powers of two. */
+    void (*attend)(const fv_head_block *queries, const fv_head_block *keys, int head_size, bool first,
+                   fv_softmax *softmax);
+
+    /* values = activation(values + bias) */
+    void (*activate)(float *values, const float *bias, int count, fv_activation activation);
+    /* gates *= values + bias */
+    void (*gate)(float *gates, const float *values, const float *bias, int count);
+    /* out (+)= (values + bias) * scale; scale may be NULL */
+    void (*store)(float *out, const float *values, const float *bias, const float *scale, int count,
+                  bool accumulate);
+    /* head = turn(head + bias) * factor; `angles` as fv_job's rotary, or NULL */
+    void (*turn)(float *head, const float *bias, const float *angles, int head_size, float factor);
+    void (*normalise)(float *out, const float *values, const fv_norm_step *norm);
+} fv_kernels;
+
+/* Every table in this build, slowest first, ending with NULL. */
+extern const fv_kernels *const fv_all_kernels[];
+
+const fv_kernels *fv_select_kernels(fovea_precision precision);
+
+#endif

@@ -1,0 +1,110 @@
+/* Attention with an online softmax, worked transposed: scores are [keys, queries] and sums [head, queries].
+ * The head then lies along the depth of one product and the rows of the other, and neither is padded. */
+
+INLINE void score_with(const fv_head_block *keys, const fv_word *panel, const int steps, float *scores) {
+    for (size_t key = 0; key < (size_t)keys->rows; key += TILE_ROWS)
+        multiply_tile(TILE_ROWS,
+                      (tile_operands){keys->keys + key * steps, steps, 1, keys->key_units + key, panel, steps,
+                                      scores + key * PANEL_WIDTH, PANEL_WIDTH, false});
+}
+
+static void score(const fv_head_block *keys, const fv_word *panel, int head_size, float *scores) {
+    switch (head_size) {
+    case 64: score_with(keys, panel, 64 / VALUES_PER_WORD, scores); break;
+    case 72: score_with(keys, panel, 72 / VALUES_PER_WORD, scores); break;
+    case 80: score_with(keys, panel, 80 / VALUES_PER_WORD, scores); break;
+    default: score_with(keys, panel, (int)fv_ceil_div(head_size, VALUES_PER_WORD), scores);
+    }
+}
+
+INLINE floats highest_score(const float *scores, int keys) {
+    floats chains[4] = {load(scores), load(scores), load(scores), load(scores)};
+    int key = 0;
+    for (; key + 4 <= keys; key += 4) {
+        FV_UNROLL
+        for (int i = 0; i < 4; i++)
+            chains[i] = larger(chains[i], load(scores + (key + i) * PANEL_WIDTH));
+    }
+    for (; key < keys; key++)
+        chains[0] = larger(chains[0], load(scores + key * PANEL_WIDTH));
+    return larger(larger(chains[0], chains[1]), larger(chains[2], chains[3]));
+}
+
+/* Turns one vector of queries' scores into words of 2^(score - peak), and returns their total. Words with
+ * units need the total first, so they take a second pass. */
+INLINE floats weigh(float *scores, int keys, floats peak, floats highest, fv_word *panel) {
+    fv_word *to = panel + PANEL_WIDTH;
+    floats total = {0};
+    for (int key = 0; key < keys; key += VALUES_PER_WORD) {
+        float *at = scores + key * PANEL_WIDTH;
+        const floats first = exponential(load(at) - peak);
+        floats second = {0};
+        if (VALUES_PER_WORD == 2 && key + 1 < keys)
+            second = exponential(load(at + PANEL_WIDTH) - peak);
+        total += VALUES_PER_WORD == 2 ? first + second : first;
+        if (HAS_UNITS) {
+            store(at, first);
+            store(at + PANEL_WIDTH, second);
+        } else {
+            store(to + key / VALUES_PER_WORD * PANEL_WIDTH, (floats)make_words(first, second, splat(1)));
+        }
+    }
+    if (HAS_UNITS) {
+        const floats heaviest = exponential(highest - peak);
+        const floats unit = column_unit(total * heaviest, heaviest), factor = 1.0f / unit;
+        store(panel, unit);
+        for (int key = 0; key < keys; key += 2, to += PANEL_WIDTH, scores += 2 * PANEL_WIDTH)
+            store(to, (floats)make_words(load(scores), load(scores + PANEL_WIDTH), factor));
+    }
+    return total;
+}
+
+static void update_softmax(fv_softmax *softmax, int query, int keys, int head_size, bool first,
+                           float *sum_rows) {
+    for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
+        const floats highest = highest_score(softmax->scores + lane, keys);
+        floats peak = first ? highest : load(softmax->peak + query + lane);
+        floats total = first ? splat(0) : load(softmax->total + query + lane);
+        if (any_larger(highest, peak)) {
+            /* Exactly 1 where the peak stays, so that a query does not depend on its neighbours. */
+            const floats raised = larger(peak, highest);
+            const floats shrink = power_of_two(peak - raised, true) / power_of_two(splat(0), true);
+            for (int row = 0; row < head_size; row++)
+                store(sum_rows + row * PANEL_WIDTH + lane,
+                      load(sum_rows + row * PANEL_WIDTH + lane) * shrink);
+            total *= shrink;
+            peak = raised;
+        }
+        total += weigh(softmax->scores + lane, keys, peak, highest, softmax->weights + lane);
+        store(softmax->peak + query + lane, peak);
+        store(softmax->total + query + lane, total);
+    }
+}
+
+static void add_values(const fv_head_block *keys, const fv_word *weights, int head_size, float *sum_rows) {
+    const int steps = (int)fv_ceil_div(keys->rows, VALUES_PER_WORD), third = TILE_ROWS / 3;
+    for (int row = 0; row < head_size; row += TILE_ROWS) {
+        const tile_operands t = {keys->values + row,           1,           head_size,
+                                 keys->value_units + row,      weights,     steps,
+                                 sum_rows + row * PANEL_WIDTH, PANEL_WIDTH, true};
+        if (head_size - row > 2 * third)
+            multiply_tile(TILE_ROWS, t);
+        else if (head_size - row > third)
+            multiply_tile(2 * third, t);
+        else
+            multiply_tile(third, t);
+    }
+}
+
+static void attend(const fv_head_block *queries, const fv_head_block *keys, int head_size, bool first,
+                   fv_softmax *softmax) {
+    const size_t panel_words = fv_panel_words(PANEL_WIDTH, (int)fv_ceil_div(head_size, VALUES_PER_WORD));
+    for (int query = 0; query < queries->rows; query += PANEL_WIDTH) {
+        float *sum_rows = softmax->sums + query * fv_sum_rows(head_size);
+        if (first)
+            memset(sum_rows, 0, fv_sum_rows(head_size) * PANEL_WIDTH * sizeof *sum_rows);
+        score(keys, queries->queries + query / PANEL_WIDTH * panel_words, head_size, softmax->scores);
+        update_softmax(softmax, query, keys->rows, head_size, first, sum_rows);
+        add_values(keys, softmax->weights, head_size, sum_rows);
+    }
+}

@@ -1,0 +1,60 @@
+/* Kernels that work along one row of float32: what follows a product, and the norm. */
+
+INLINE void activate_with(float *values, const float *bias, int count, fv_activation activation) {
+    FOR_VECTORS(count, put(values + at,
+                           activated(get(values + at, lanes) + get(bias + at, lanes), activation), lanes));
+}
+
+static void activate_row(float *values, const float *bias, int count, fv_activation activation) {
+    if (activation == FV_ACTIVATION_GELU_TANH)
+        activate_with(values, bias, count, FV_ACTIVATION_GELU_TANH);
+    else
+        activate_with(values, bias, count, activation);
+}
+
+static void gate_row(float *gates, const float *values, const float *bias, int count) {
+    FOR_VECTORS(
+        count,
+        put(gates + at, get(gates + at, lanes) * (get(values + at, lanes) + get(bias + at, lanes)), lanes));
+}
+
+static void store_row(float *out, const float *values, const float *bias, const float *scale, int count,
+                      bool accumulate) {
+    FOR_VECTORS(count, {
+        floats x = get(values + at, lanes) + get(bias + at, lanes);
+        if (scale)
+            x *= get(scale + at, lanes);
+        put(out + at, accumulate ? x + get(out + at, lanes) : x, lanes);
+    });
+}
+
+static void turn_head(float *head, const float *bias, const float *angles, int head_size, float factor) {
+    if (!angles) {
+        FOR_VECTORS(head_size,
+                    put(head + at, (get(head + at, lanes) + get(bias + at, lanes)) * factor, lanes));
+        return;
+    }
+    const int half = head_size / 2;
+    FOR_VECTORS(half, {
+        const floats x = get(head + at, lanes) + get(bias + at, lanes);
+        const floats y = get(head + half + at, lanes) + get(bias + half + at, lanes);
+        const floats cosine = get(angles + at, lanes) * factor,
+                     sine = get(angles + half + at, lanes) * factor;
+        put(head + at, x * cosine - y * sine, lanes);
+        put(head + half + at, y * cosine + x * sine, lanes);
+    });
+}
+
+/* The mean comes first: one pass over sums of squares would lose the variance under a large mean. */
+static void normalise_row(float *out, const float *values, const fv_norm_step *norm) {
+    floats sum = {0};
+    FOR_VECTORS(norm->span, sum += get(values + at, lanes));
+    const float mean = sum_lanes(sum) / (float)norm->span;
+    const float variance = sum_squares(values, norm->span, mean) / (float)norm->span;
+    /* An overflow must not pass as a row of zeros. */
+    const float factor = isinf(variance) ? NAN : 1 / sqrtf(variance + norm->epsilon);
+    FOR_VECTORS(norm->span, {
+        const floats x = (get(values + at, lanes) - mean) * factor;
+        put(out + at, multiply_add(x, get(norm->gain + at, lanes), get(norm->bias + at, lanes)), lanes);
+    });
+}

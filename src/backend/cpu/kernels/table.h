@@ -1,0 +1,32 @@
+/* The kernels, written once. A source file includes a vector header, a format header and this one, and names
+ * its table with DEFINE_KERNELS. */
+#include <math.h>
+
+#define PANEL_WIDTH (2 * LANES)
+
+#include "backend/cpu/kernels/functions.h"
+
+#include "backend/cpu/kernels/pack.h"
+#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/rowwise.h"
+
+#include "backend/cpu/kernels/attend.h"
+
+#define DEFINE_KERNELS(set, format, level)                                                                   \
+    const fv_kernels fv_##set##_##format = {                                                                 \
+        .name = #set " " #format,                                                                            \
+        .isa = (level),                                                                                      \
+        .values_per_word = VALUES_PER_WORD,                                                                  \
+        .tile_rows = TILE_ROWS,                                                                              \
+        .panel_width = PANEL_WIDTH,                                                                          \
+        .pack_row = pack_row,                                                                                \
+        .pack_panel = pack_panel,                                                                            \
+        .pack_values = pack_values,                                                                          \
+        .multiply = multiply,                                                                                \
+        .attend = attend,                                                                                    \
+        .activate = activate_row,                                                                            \
+        .gate = gate_row,                                                                                    \
+        .store = store_row,                                                                                  \
+        .turn = turn_head,                                                                                   \
+        .normalise = normalise_row,                                                                          \
+    }

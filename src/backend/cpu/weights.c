@@ -1,0 +1,92 @@
+/* Packs every matrix once, straight from its file. */
+#include <stdatomic.h>
+#include <stdlib.h>
+
+#include "backend/cpu/cpu.h"
+
+/* Threads that fill the same huge page wait for each other while it is cleared. */
+#define TASK_BYTES (4 * FV_MIB)
+
+typedef struct piece {
+    int step, first_panel, panels;
+} piece;
+
+typedef struct packing {
+    const fv_cpu *cpu;
+    piece *pieces;
+    float *rows; /* for each thread, one panel's */
+    size_t rows_floats;
+    atomic_int status;
+    fovea_error *error;
+} packing;
+
+size_t fv_cpu_panel_stride(const fv_cpu *cpu, int depth) {
+    return cpu->kernels->panel_width * (fv_ceil_div(depth, FV_DEPTH_BLOCK) + fv_cpu_steps(cpu, depth));
+}
+
+static fovea_status pack_one(const fv_cpu *cpu, int step, int index, float *values, fovea_error *error) {
+    const fv_matrix *matrix = &cpu->plan->steps[step].linear.weights;
+    const int width = cpu->kernels->panel_width, rows = FV_MIN(width, matrix->rows - index * width);
+    FV_TRY(fv_matrix_read(matrix, index * width, rows, values, error));
+    fv_word *panel =
+        cpu->weights + cpu->weight_offsets[step] + index * fv_cpu_panel_stride(cpu, matrix->columns);
+    for (int start = 0; start < matrix->columns; start += FV_DEPTH_BLOCK) {
+        const int depth = FV_MIN(FV_DEPTH_BLOCK, matrix->columns - start);
+        cpu->kernels->pack_panel(values + start, (size_t)matrix->columns, rows, depth, panel);
+        panel += fv_panel_words(width, fv_cpu_steps(cpu, depth));
+    }
+    return FOVEA_OK;
+}
+
+static void pack_piece(void *context, size_t index, int thread) {
+    packing *work = context;
+    const piece *own = &work->pieces[index];
+    for (int panel = 0; panel < own->panels && work->status == FOVEA_OK; panel++) {
+        fovea_error error;
+        int none = FOVEA_OK;
+        const fovea_status status = pack_one(work->cpu, own->step, own->first_panel + panel,
+                                             work->rows + thread * work->rows_floats, &error);
+        if (status != FOVEA_OK && atomic_compare_exchange_strong(&work->status, &none, status) && work->error)
+            *work->error = error;
+    }
+}
+
+/* Gives each matrix its place and cuts it into pieces, which are only counted when there is no array yet. */
+static size_t cut_pieces(fv_cpu *cpu, packing *work, size_t *words) {
+    size_t count = 0;
+    *words = 0;
+    for (int step = 0; step < cpu->plan->step_count; step++) {
+        if (cpu->plan->steps[step].kind != FV_STEP_LINEAR)
+            continue;
+        const fv_matrix *matrix = &cpu->plan->steps[step].linear.weights;
+        const int panels = (int)fv_ceil_div(matrix->rows, cpu->kernels->panel_width);
+        const size_t stride = fv_cpu_panel_stride(cpu, matrix->columns);
+        const int per_piece = (int)fv_ceil_div(TASK_BYTES, stride * sizeof(fv_word));
+        for (int first = 0; first < panels; first += per_piece, count++)
+            if (work->pieces)
+                work->pieces[count] = (piece){step, first, FV_MIN(per_piece, panels - first)};
+        cpu->weight_offsets[step] = *words;
+        *words += panels * stride;
+        work->rows_floats = FV_MAX(work->rows_floats, (size_t)cpu->kernels->panel_width * matrix->columns);
+    }
+    return count;
+}
+
+fovea_status fv_cpu_pack_weights(fv_cpu *cpu, fovea_error *error) {
+    packing work = {.cpu = cpu, .error = error};
+    size_t words;
+    const size_t count = cut_pieces(cpu, &work, &words);
+    work.pieces = fv_alloc_aligned(count * sizeof *work.pieces);
+    work.rows = fv_alloc_aligned(fv_pool_threads(cpu->pool) * work.rows_floats * sizeof(float));
+    cpu->weights = fv_alloc_aligned(words * sizeof(fv_word));
+    if (work.pieces && work.rows && cpu->weights) {
+        cut_pieces(cpu, &work, &words);
+        fv_pool_run(cpu->pool, count, pack_piece, &work);
+    } else {
+        work.status = FV_FAIL(error, FOVEA_ERROR_MEMORY, "out of memory for %zu MiB of weights",
+                              words * sizeof(fv_word) / FV_MIB);
+    }
+    free(work.pieces);
+    free(work.rows);
+    return (fovea_status)work.status;
+}

@@ -1,0 +1,119 @@
+#include "family/any_size.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "family/letterbox.h"
+
+/* The names say edge, but the values are areas. */
+static double checkpoint_area(fv_builder *builder, const char *size_key, const char *old_key,
+                              const char *gguf_key, double fallback) {
+    if (builder->gguf)
+        return fv_read_number(builder, builder->config, gguf_key, fallback);
+    const json_t *size = json_object_get(builder->preprocessor, "size");
+    return fv_read_number(builder, builder->preprocessor, old_key,
+                          fv_read_number(builder, size, size_key, fallback));
+}
+
+/* Rounding passes the limits: a side never shrinks below one cell, and growing rounds both sides up. */
+static int most_tokens(double min_tokens, double max_tokens) {
+    const double thin = sqrt(max_tokens * FOVEA_MAX_ASPECT_RATIO);
+    const double grown = min_tokens + sqrt(min_tokens * FOVEA_MAX_ASPECT_RATIO) +
+                         sqrt(min_tokens / FOVEA_MAX_ASPECT_RATIO) + 1;
+    return (int)fmin(ceil(fmax(max_tokens, fmax(thin, grown))), FOVEA_MAX_TOKENS);
+}
+
+void fv_any_size_limits(fv_builder *builder, const fovea_settings *settings, int family_min_tokens,
+                        int family_max_tokens, fv_tower *tower) {
+    const int cell_side = tower->info.patch_size * tower->merge;
+    const double cell = (double)cell_side * cell_side;
+    const double own_max = fmin(checkpoint_area(builder, "longest_edge", "max_pixels",
+                                                "clip.vision.image_max_pixels", family_max_tokens * cell),
+                                FOVEA_MAX_TOKENS * cell);
+    const double own_min = fmin(checkpoint_area(builder, "shortest_edge", "min_pixels",
+                                                "clip.vision.image_min_pixels", family_min_tokens * cell),
+                                own_max);
+    tower->info.min_tokens = (int)ceil(own_min / cell);
+    tower->info.max_tokens = (int)ceil(own_max / cell);
+
+    tower->max_area = settings->max_tokens ? settings->max_tokens * cell : own_max;
+    tower->min_area = fmin(settings->min_tokens ? settings->min_tokens * cell : own_min, tower->max_area);
+    if (settings->min_tokens * cell > tower->max_area)
+        fv_log(settings, FOVEA_LOG_WARNING, "min-tokens %d is lowered to max-tokens %d", settings->min_tokens,
+               (int)(tower->max_area / cell));
+
+    const int tokens = most_tokens(tower->min_area / cell, tower->max_area / cell);
+    tower->plan.max_rows[FV_SPACE_CELLS] = tokens;
+    tower->plan.max_rows[FV_SPACE_PATCHES] = tokens * tower->merge * tower->merge;
+    tower->plan.max_canvas_pixels = (size_t)tokens * (size_t)cell;
+}
+
+/* transformers rounds ties to even. llama.cpp, which letterbox follows, rounds them up and keeps one cell. */
+static double nearest_cells(double cells, fovea_fit fit) {
+    return fit == FOVEA_FIT_STRETCH ? nearbyint(cells) : fmax(round(cells), 1);
+}
+
+fv_placement fv_any_size_place(const fv_tower *tower, int width, int height) {
+    const int cell = tower->info.patch_size * tower->merge;
+    const double area = (double)width * height;
+    double columns = nearest_cells((double)width / cell, tower->fit);
+    double rows = nearest_cells((double)height / cell, tower->fit);
+    if (columns * rows * cell * cell > tower->max_area) {
+        const double shrink = sqrt(area / tower->max_area);
+        columns = fmax(floor(width / shrink / cell), 1);
+        rows = fmax(floor(height / shrink / cell), 1);
+    } else if (columns * rows * cell * cell < tower->min_area) {
+        const double grow = sqrt(tower->min_area / area);
+        columns = ceil(width * grow / cell);
+        rows = ceil(height * grow / cell);
+    }
+    fv_placement place = {.filter = FV_FILTER_BICUBIC};
+    place.scaled_width = place.canvas_width = (int)columns * cell;
+    place.scaled_height = place.canvas_height = (int)rows * cell;
+    if (tower->fit == FOVEA_FIT_LETTERBOX)
+        fv_letterbox(width, height, &place);
+    return place;
+}
+
+/* Half of a head's pairs turn with the patch's row and half with its column, at the same frequencies. */
+static fovea_status fill_rotary(fv_job *job, int patch_size, int head_size, float base, fovea_error *error) {
+    const size_t pairs = (size_t)head_size / 4;
+    const size_t positions = (size_t)FV_MAX(job->canvas_width, job->canvas_height) / patch_size;
+    float *cosines = malloc(2 * positions * pairs * sizeof *cosines);
+    if (!cosines)
+        return FV_NO_MEMORY(error, "the picture's positions");
+    float *sines = cosines + positions * pairs;
+    for (size_t pair = 0; pair < pairs; pair++) {
+        const float frequency = 1 / powf(base, (float)pair / (float)pairs);
+        for (size_t position = 0; position < positions; position++) {
+            cosines[position * pairs + pair] = cosf((float)position * frequency);
+            sines[position * pairs + pair] = sinf((float)position * frequency);
+        }
+    }
+    for (int i = 0; i < job->rows[FV_SPACE_PATCHES]; i++) {
+        const size_t y = job->patches[i].y / patch_size * pairs, x = job->patches[i].x / patch_size * pairs;
+        const float *quarters[4] = {cosines + y, cosines + x, sines + y, sines + x};
+        for (size_t quarter = 0; quarter < 4; quarter++)
+            memcpy(job->rotary + (4 * (size_t)i + quarter) * pairs, quarters[quarter], pairs * sizeof(float));
+    }
+    free(cosines);
+    return FOVEA_OK;
+}
+
+fovea_status fv_any_size_lay_out(const fv_tower *tower, int taps, float rotary_base, fv_job *job,
+                                 fovea_error *error) {
+    const int size = tower->info.patch_size, merge = tower->merge, per_cell = merge * merge;
+    const int columns = job->canvas_width / (size * merge), rows = job->canvas_height / (size * merge);
+    const int head_size = tower->info.tower_width / tower->info.heads;
+    job->rows[FV_SPACE_CELLS] = columns * rows;
+    job->rows[FV_SPACE_PATCHES] = columns * rows * per_cell;
+    FV_TRY(fv_job_allocate(job, taps, head_size, error));
+    for (int i = 0; i < job->rows[FV_SPACE_PATCHES]; i++) {
+        const int cell = i / per_cell, inside = i % per_cell;
+        job->patches[i].x = (cell % columns * merge + inside % merge) * size;
+        job->patches[i].y = (cell / columns * merge + inside / merge) * size;
+    }
+    return fill_rotary(job, size, head_size, rotary_base, error);
+}

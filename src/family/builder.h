@@ -1,0 +1,69 @@
+/* What a family reads a checkpoint with. The first failure is kept and makes every later call harmless, so a
+ * family reads top to bottom and checks fv_failed only before it divides or dereferences. */
+#ifndef FV_FAMILY_BUILDER_H
+#define FV_FAMILY_BUILDER_H
+
+#include "family/family.h"
+
+#define FV_MAX_NAME 256
+#define FV_MAX_WIDTH (1 << 18)
+#define FV_MAX_BLOCKS 256
+
+typedef struct fv_builder {
+    const fv_checkpoint *checkpoint;
+    const json_t *config, *preprocessor; /* the latter may be NULL */
+    bool gguf;
+    char prefix[FV_MAX_NAME]; /* put before every tensor name */
+    int block;                /* what '#' stands for in a tensor name */
+    fv_plan *plan;
+    struct {
+        uint64_t parameters, bytes;
+        const char *name;
+    } used[FV_OTHER_DTYPE];
+    fovea_status status;
+    fovea_error *error;
+} fv_builder;
+
+static inline bool fv_failed(const fv_builder *builder) {
+    return builder->status != FOVEA_OK;
+}
+
+/* Records FOVEA_ERROR_MODEL. */
+void fv_reject(fv_builder *builder, const char *format, ...) FV_PRINTF(2);
+void fv_out_of_memory(fv_builder *builder);
+
+/* ---- Settings. A missing or null key gives `fallback`; FV_REQUIRED makes that a failure. ---- */
+
+#define FV_REQUIRED (-1)
+
+/* A whole number from 1 to `limit`. */
+int fv_read_count(fv_builder *builder, const json_t *object, const char *key, int fallback, int limit);
+/* A positive number. */
+double fv_read_number(fv_builder *builder, const json_t *object, const char *key, double fallback);
+bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback);
+/* hidden_act, or clip.use_gelu and clip.use_silu. */
+fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback);
+/* Rescaling, mean and deviation as one scale and offset for each channel. */
+fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const float mean[3],
+                                      const float deviation[3]);
+
+/* ---- Tensors, named `stem` + `suffix` ---- */
+
+/* Sets the prefix from the one tensor whose name ends in `ending`. */
+void fv_find_prefix(fv_builder *builder, const char *ending);
+bool fv_has_tensor(const fv_builder *builder, const char *stem, const char *suffix);
+/* A tensor of [rows, columns] elements, however those two are split into dimensions. With rows 0 its first
+ * dimension longer than 1 may be any length. NULL after a failure. */
+const fv_tensor *fv_take_tensor(fv_builder *builder, const char *stem, const char *suffix, int rows,
+                                int columns);
+/* The same tensor's values, owned by the plan. */
+float *fv_take_values(fv_builder *builder, const char *stem, const char *suffix, int rows, int columns);
+/* Zeros owned by the plan. NULL after a failure. */
+float *fv_new_values(fv_builder *builder, size_t count);
+/* Reads a whole tensor, which must be finite. */
+void fv_read_values(fv_builder *builder, const fv_tensor *tensor, float *values);
+
+/* Sums up the tensors taken. `types` becomes info->weight_types. */
+void fv_describe_weights(const fv_builder *builder, char *types, size_t types_size, fovea_model_info *info);
+
+#endif

@@ -1,0 +1,109 @@
+/* The builder's readers of settings. */
+#include <string.h>
+
+#include "base/arith.h"
+#include "family/builder.h"
+
+static const json_t *value_of(const json_t *object, const char *key) {
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+int fv_read_count(fv_builder *builder, const json_t *object, const char *key, int fallback, int limit) {
+    const json_t *value = value_of(object, key);
+    if (!value && fallback != FV_REQUIRED)
+        return fallback;
+    const double number = json_number_value(value);
+    if (number >= 1 && number <= limit && number == (int)number)
+        return (int)number;
+    if (value)
+        fv_reject(builder, "the setting %s must be a whole number from 1 to %d", key, limit);
+    else
+        fv_reject(builder, "the setting %s is missing", key);
+    return 1;
+}
+
+double fv_read_number(fv_builder *builder, const json_t *object, const char *key, double fallback) {
+    const json_t *value = value_of(object, key);
+    if (json_number_value(value) > 0)
+        return json_number_value(value);
+    if (value)
+        fv_reject(builder, "the setting %s must be a positive number", key);
+    return fallback;
+}
+
+bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback) {
+    const json_t *value = value_of(object, key);
+    if (value && !json_is_boolean(value))
+        fv_reject(builder, "the setting %s must be true or false", key);
+    return value ? json_is_true(value) : fallback;
+}
+
+static fv_activation read_gguf_activation(fv_builder *builder) {
+    const bool gelu = fv_read_flag(builder, builder->config, "clip.use_gelu", false);
+    const bool silu = fv_read_flag(builder, builder->config, "clip.use_silu", false);
+    if (gelu && silu)
+        fv_reject(builder, "clip.use_gelu and clip.use_silu are both set");
+    return gelu ? FV_ACTIVATION_GELU_TANH : silu ? FV_ACTIVATION_SILU : FV_ACTIVATION_GELU_QUICK;
+}
+
+fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback) {
+    static const struct {
+        const char *name;
+        fv_activation activation;
+    } known[] = {
+        {"gelu", FV_ACTIVATION_GELU_ERF},
+        {"gelu_pytorch_tanh", FV_ACTIVATION_GELU_TANH},
+        {"gelu_new", FV_ACTIVATION_GELU_TANH},
+        {"gelu_fast", FV_ACTIVATION_GELU_TANH},
+        {"quick_gelu", FV_ACTIVATION_GELU_QUICK},
+        {"silu", FV_ACTIVATION_SILU},
+        {"swish", FV_ACTIVATION_SILU},
+    };
+    if (builder->gguf)
+        return read_gguf_activation(builder);
+    const json_t *value = value_of(builder->config, "hidden_act");
+    const char *name = json_is_string(value) ? json_string_value(value) : "";
+    for (size_t i = 0; i < FV_COUNT(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].activation;
+    if (value)
+        fv_reject(builder, "the activation \"%.100s\" is not supported", name);
+    return fallback;
+}
+
+/* One number stands for all three channels. */
+static double read_channel(fv_builder *builder, const json_t *object, const char *key, size_t channel,
+                           double fallback) {
+    const json_t *value = value_of(object, key);
+    if (!value)
+        return fallback;
+    if (json_array_size(value) == 3)
+        value = json_array_get(value, channel);
+    if (!json_is_number(value))
+        fv_reject(builder, "the setting %s must be three numbers", key);
+    return json_number_value(value);
+}
+
+fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const float mean[3],
+                                      const float deviation[3]) {
+    const json_t *object = builder->gguf ? builder->config : builder->preprocessor;
+    const char *mean_key = builder->gguf ? "clip.vision.image_mean" : "image_mean";
+    const char *deviation_key = builder->gguf ? "clip.vision.image_std" : "image_std";
+    const bool normalise = fv_read_flag(builder, object, "do_normalize", true);
+    const double rescale = fv_read_flag(builder, object, "do_rescale", true)
+                               ? fv_read_number(builder, object, "rescale_factor", 1.0 / 255)
+                               : 1;
+    fv_patches_step step = {.size = patch_size};
+    for (size_t c = 0; c < 3; c++) {
+        const double centre = normalise ? read_channel(builder, object, mean_key, c, mean[c]) : 0;
+        const double spread = normalise ? read_channel(builder, object, deviation_key, c, deviation[c]) : 1;
+        if (spread <= 0) {
+            fv_reject(builder, "the setting %s must be positive", deviation_key);
+            break;
+        }
+        step.scale[c] = (float)(rescale / spread);
+        step.offset[c] = (float)(-centre / spread);
+    }
+    return step;
+}

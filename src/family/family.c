@@ -1,0 +1,96 @@
+#include "family/family.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "family/builder.h"
+
+extern const fv_family fv_qwen3vl_family, fv_vit_family, fv_dinov2_family;
+
+static const fv_family *const families[] = {&fv_qwen3vl_family, &fv_vit_family, &fv_dinov2_family};
+
+static bool list_has(const char *list, const char *word) {
+    for (size_t length; list && word && *list; list += length + (list[length] == ' ')) {
+        length = strcspn(list, " ");
+        if (length == strlen(word) && memcmp(list, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+static const char *text_of(const json_t *object, const char *key) {
+    return json_string_value(json_object_get(object, key));
+}
+
+static const fv_family *family_of(const char *type, bool gguf) {
+    for (size_t i = 0; i < FV_COUNT(families); i++)
+        if (list_has(gguf ? families[i]->projector_types : families[i]->model_types, type))
+            return families[i];
+    return NULL;
+}
+
+static fovea_status unknown_family(const char *type, fovea_error *error) {
+    char known[256] = "";
+    for (size_t i = 0; i < FV_COUNT(families); i++)
+        snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
+                 families[i]->name);
+    return FV_FAIL(error, FOVEA_ERROR_MODEL, "unknown model family \"%.100s\"; supported: %s", type, known);
+}
+
+static fovea_status recognise_gguf(fv_builder *builder, fv_tower *tower) {
+    const char *architecture = text_of(builder->config, "general.architecture");
+    if (architecture && strcmp(architecture, "clip") != 0)
+        return FV_FAIL(
+            builder->error, FOVEA_ERROR_MODEL,
+            "this is a text model (architecture \"%.100s\"), not a vision encoder; give its mmproj file",
+            architecture);
+    const char *type = text_of(builder->config, "clip.vision.projector_type");
+    if (!type)
+        type = text_of(builder->config, "clip.projector_type");
+    if (!type)
+        return FV_FAIL(builder->error, FOVEA_ERROR_MODEL,
+                       "not an mmproj file: it has no clip.projector_type");
+    tower->family = family_of(type, true);
+    return tower->family ? FOVEA_OK : unknown_family(type, builder->error);
+}
+
+/* A tower inside a larger model keeps its settings in a section of their own. */
+static fovea_status recognise_checkpoint(fv_builder *builder, fv_tower *tower) {
+    const char *type = text_of(builder->config, "model_type");
+    const json_t *section = json_object_get(builder->config, "vision_config");
+    if (!json_is_object(section))
+        section = json_object_get(builder->config, "encoder");
+    if (json_is_object(section))
+        builder->config = section;
+    tower->family = family_of(type, false);
+    if (!tower->family)
+        tower->family = family_of(text_of(builder->config, "model_type"), false);
+    if (tower->family)
+        return FOVEA_OK;
+    return type ? unknown_family(type, builder->error)
+                : FV_FAIL(builder->error, FOVEA_ERROR_MODEL, "config.json has no model_type");
+}
+
+fovea_status fv_tower_build(const fv_checkpoint *checkpoint, const fovea_settings *settings, fv_tower *tower,
+                            fovea_error *error) {
+    *tower = (fv_tower){.fit = settings->fit, .merge = 1};
+    fv_builder builder = {
+        .checkpoint = checkpoint,
+        .config = fv_checkpoint_config(checkpoint),
+        .preprocessor = fv_checkpoint_preprocessor(checkpoint),
+        .gguf = fv_checkpoint_format(checkpoint) == FV_FORMAT_GGUF,
+        .plan = &tower->plan,
+        .error = error,
+    };
+    FV_TRY(builder.gguf ? recognise_gguf(&builder, tower) : recognise_checkpoint(&builder, tower));
+    tower->family->build(&builder, settings, tower);
+    tower->info.family = tower->family->name;
+    tower->info.format = builder.gguf ? "gguf" : "safetensors";
+    fv_describe_weights(&builder, tower->weight_types, sizeof tower->weight_types, &tower->info);
+    return builder.status;
+}
+
+void fv_tower_free(fv_tower *tower) {
+    fv_plan_free(&tower->plan);
+}

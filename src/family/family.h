@@ -1,0 +1,49 @@
+/* A model family: its tensor names, its preprocessing and its plan. */
+#ifndef FV_FAMILY_FAMILY_H
+#define FV_FAMILY_FAMILY_H
+
+#include "image/image.h"
+#include "plan/job.h"
+#include "weights/checkpoint.h"
+
+/* How a fixed-size model gets its square: resized, then cropped at the centre. */
+typedef struct fv_fixed_size {
+    int width, height;               /* of the canvas */
+    int resize_width, resize_height; /* when shortest_edge is 0 */
+    int shortest_edge;
+    fv_filter filter;
+} fv_fixed_size;
+
+typedef struct fv_tower {
+    const struct fv_family *family;
+    fovea_model_info info;
+    char weight_types[32]; /* info points here */
+    fv_plan plan;
+    fovea_fit fit;
+    bool has_class_token;
+    int merge;                 /* patches along one side of an output cell */
+    int position_side;         /* of the learned position table */
+    double min_area, max_area; /* in pixels, for models that take any size */
+    fv_fixed_size fixed;       /* for the others */
+} fv_tower;
+
+struct fv_builder;
+
+typedef struct fv_family {
+    const char *name;
+    /* Values of clip.projector_type and of config.json's model_type, separated by spaces. */
+    const char *projector_types, *model_types;
+    /* Fills the tower and writes its plan. Failures are left in the builder. */
+    void (*build)(struct fv_builder *builder, const fovea_settings *settings, fv_tower *tower);
+    /* Where a picture of this size goes on which canvas. */
+    fv_placement (*place)(const fv_tower *tower, int width, int height);
+    /* `job` has its canvas size and nothing else. */
+    fovea_status (*lay_out)(const fv_tower *tower, fv_job *job, fovea_error *error);
+} fv_family;
+
+/* The tower points into the checkpoint, which must outlive it. It needs freeing after a failure too. */
+fovea_status fv_tower_build(const fv_checkpoint *checkpoint, const fovea_settings *settings, fv_tower *tower,
+                            fovea_error *error);
+void fv_tower_free(fv_tower *tower);
+
+#endif

@@ -1,0 +1,147 @@
+#include "family/layers.h"
+
+#include <math.h>
+
+static int add_buffer(fv_builder *builder, fv_buffer buffer) {
+    const int index = fv_failed(builder) ? FV_NO_BUFFER : fv_plan_add_buffer(builder->plan, buffer);
+    if (index == FV_NO_BUFFER)
+        fv_out_of_memory(builder);
+    return index;
+}
+
+int fv_add_buffer(fv_builder *builder, fv_buffer_kind kind, fv_space space, int width) {
+    return add_buffer(builder, (fv_buffer){.kind = kind, .space = space, .width = width});
+}
+
+static void add_step(fv_builder *builder, fv_step step) {
+    if (!fv_failed(builder) && !fv_plan_add_step(builder->plan, &step))
+        fv_out_of_memory(builder);
+}
+
+fv_gather_step fv_take_positions(fv_builder *builder, const char *stem, const char *suffix, int width,
+                                 int leading, int taps, int *side) {
+    const fv_tensor *tensor = fv_take_tensor(builder, stem, suffix, 0, width);
+    if (!tensor)
+        return (fv_gather_step){0};
+    const int rows = (int)(tensor->count / (uint64_t)width);
+    *side = (int)sqrt(rows - leading);
+    if (*side < 1 || leading + *side * *side != rows)
+        fv_reject(builder, "tensor %s has %d rows, which make no square of positions", tensor->name, rows);
+    float *table = fv_new_values(builder, tensor->count);
+    fv_read_values(builder, tensor, table);
+    return (fv_gather_step){table, rows, taps};
+}
+
+int fv_add_embedding(fv_builder *builder, fv_patches_step patches, fv_linear_step projection,
+                     fv_gather_step positions) {
+    const int residual = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_PATCHES, projection.weights.rows);
+    const int pixels =
+        fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, projection.weights.columns);
+    add_step(builder, (fv_step){FV_STEP_GATHER, "embedding", FV_NO_BUFFER, residual, .gather = positions});
+    add_step(builder, (fv_step){FV_STEP_PATCHES, "embedding", FV_NO_BUFFER, pixels, .patches = patches});
+    projection.accumulate = true;
+    fv_add_linear(builder, "embedding", projection, pixels, residual);
+    return residual;
+}
+
+void fv_add_norm(fv_builder *builder, const char *stem, int span, float epsilon, int input, int output) {
+    fv_norm_step norm = {.span = span, .epsilon = epsilon};
+    norm.gain = fv_take_values(builder, stem, ".weight", 1, span);
+    norm.bias = fv_take_values(builder, stem, ".bias", 1, span);
+    add_step(builder, (fv_step){FV_STEP_NORM, "norm", input, output, .norm = norm});
+}
+
+fv_linear_step fv_take_linear(fv_builder *builder, const char *const stems[FV_MAX_MATRIX_PARTS], int rows,
+                              int columns, bool bias_optional) {
+    fv_matrix weights = {.columns = columns};
+    for (int part = 0; part < FV_MAX_MATRIX_PARTS && stems[part]; part++) {
+        const fv_tensor *tensor = fv_take_tensor(builder, stems[part], ".weight", rows, columns);
+        if (!tensor)
+            return (fv_linear_step){0};
+        rows = (int)(tensor->count / (uint64_t)columns);
+        weights.parts[weights.part_count++] = tensor;
+        weights.rows += rows;
+    }
+    float *bias = fv_new_values(builder, (size_t)weights.rows);
+    for (int part = 0; bias && part < weights.part_count; part++)
+        if (!bias_optional || fv_has_tensor(builder, stems[part], ".bias"))
+            fv_read_values(builder, fv_take_tensor(builder, stems[part], ".bias", 1, rows),
+                           bias + (size_t)part * rows);
+    return (fv_linear_step){.weights = weights, .bias = bias};
+}
+
+void fv_add_linear(fv_builder *builder, const char *label, fv_linear_step linear, int input, int output) {
+    add_step(builder, (fv_step){FV_STEP_LINEAR, label, input, output, .linear = linear});
+}
+
+int fv_add_hidden(fv_builder *builder, const char *label, fv_linear_step linear, fv_activation activation,
+                  int input) {
+    if (linear.gated && linear.weights.rows % 2)
+        fv_reject(builder, "tensor %s has an odd number of rows, but is gated",
+                  linear.weights.parts[0]->name);
+    if (fv_failed(builder))
+        return FV_NO_BUFFER;
+    const int hidden = fv_add_buffer(builder, FV_BUFFER_OPERAND, builder->plan->buffers[input].space,
+                                     linear.weights.rows / (linear.gated ? 2 : 1));
+    linear.activation = activation;
+    fv_add_linear(builder, label, linear, input, hidden);
+    return hidden;
+}
+
+void fv_check_block(fv_builder *builder, const fv_block *block, fovea_model_info *info) {
+    const int head_size = block->width / block->heads;
+    if (block->width % block->heads)
+        fv_reject(builder, "a width of %d does not divide into %d heads", block->width, block->heads);
+    else if (head_size > FV_MAX_HEAD_SIZE)
+        fv_reject(builder, "the head size %d is above the limit of %d", head_size, FV_MAX_HEAD_SIZE);
+    else if (block->rotary && head_size % 4)
+        fv_reject(builder, "rotary positions need a head size that is a multiple of 4, not %d", head_size);
+    info->tower_width = block->width;
+    info->heads = block->heads;
+}
+
+static int add_block_norm(fv_builder *builder, const fv_block *block, const char *stem, int residual) {
+    const int normed = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, block->width);
+    fv_add_norm(builder, stem, block->width, block->epsilon, residual, normed);
+    return normed;
+}
+
+static void add_to_residual(fv_builder *builder, const char *label, const char *stem, const char *scale,
+                            int input, int residual) {
+    if (fv_failed(builder))
+        return;
+    const int rows = builder->plan->buffers[residual].width, columns = builder->plan->buffers[input].width;
+    fv_linear_step linear = fv_take_linear(builder, FV_STEMS(stem), rows, columns, false);
+    linear.scale = scale ? fv_take_values(builder, scale, "", 1, rows) : NULL;
+    linear.accumulate = true;
+    fv_add_linear(builder, label, linear, input, residual);
+}
+
+static void add_attention(fv_builder *builder, const fv_block *block, int residual) {
+    const fv_block_names *names = block->names;
+    const int width = block->width;
+    const int normed = add_block_norm(builder, block, names->attention_norm, residual);
+    const int heads =
+        add_buffer(builder, (fv_buffer){FV_BUFFER_HEADS, FV_SPACE_PATCHES, 3 * width, width / block->heads});
+    const int attended = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, width);
+
+    fv_linear_step qkv = fv_take_linear(builder, names->qkv, names->qkv[1] ? width : 3 * width, width,
+                                        block->qkv_bias_optional);
+    qkv.rotary = block->rotary;
+    fv_add_linear(builder, "qkv", qkv, normed, heads);
+    add_step(builder,
+             (fv_step){.kind = FV_STEP_ATTENTION, .label = "attention", .input = heads, .output = attended});
+    add_to_residual(builder, "projection", names->projection, names->attention_scale, attended, residual);
+}
+
+int fv_add_block(fv_builder *builder, const fv_block *block, int residual) {
+    const fv_block_names *names = block->names;
+    add_attention(builder, block, residual);
+
+    const int normed = add_block_norm(builder, block, names->feed_forward_norm, residual);
+    fv_linear_step up = fv_take_linear(builder, FV_STEMS(names->up), 0, block->width, false);
+    up.gated = block->gated;
+    const int hidden = fv_add_hidden(builder, "feed-forward up", up, block->activation, normed);
+    add_to_residual(builder, "feed-forward down", names->down, names->feed_forward_scale, hidden, residual);
+    return fv_failed(builder) ? 0 : builder->plan->buffers[hidden].width;
+}

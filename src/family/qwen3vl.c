@@ -1,0 +1,187 @@
+/* qwen3vl_merger: Qwen3-VL (with deepstack) and Qwen3.5 to 3.8 (without). Any picture size.
+ *
+ *   patches   [N, 3*16*16] -> [N, D], plus a 48x48 position table resampled to the grid
+ *   blocks    layer norm, rotary attention over all patches, tanh GELU
+ *   merger    norm each patch, join 2x2 -> [N/4, 4D] -> erf GELU -> [N/4, O]
+ *   deepstack after some blocks: join, then norm, then as the merger; O more columns each
+ */
+#include <math.h>
+
+#include "base/arith.h"
+#include "family/any_size.h"
+#include "family/layers.h"
+
+#define ROTARY_BASE 10000.0f
+#define POSITION_TAPS 4
+
+typedef struct merger_names {
+    const char *norm, *up, *down;
+} merger_names;
+
+typedef struct names {
+    const char *width, *blocks, *heads, *patch_size, *merge;
+    const char *patch, *positions;
+    fv_block_names block;
+    merger_names merger, deepstack;
+} names;
+
+static const names gguf_names = {
+    "clip.vision.embedding_length",
+    "clip.vision.block_count",
+    "clip.vision.attention.head_count",
+    "clip.vision.patch_size",
+    "clip.vision.spatial_merge_size",
+    .patch = "v.patch_embd",
+    .positions = "v.position_embd",
+    .block = {"v.blk.#.ln1",
+              {"v.blk.#.attn_qkv"},
+              "v.blk.#.attn_out",
+              "v.blk.#.ln2",
+              "v.blk.#.ffn_up",
+              "v.blk.#.ffn_down",
+              NULL,
+              NULL},
+    .merger = {"v.post_ln", "mm.0", "mm.2"},
+    .deepstack = {"v.deepstack.#.norm", "v.deepstack.#.fc1", "v.deepstack.#.fc2"},
+};
+
+static const names checkpoint_names = {
+    "hidden_size",
+    "depth",
+    "num_heads",
+    "patch_size",
+    "spatial_merge_size",
+    .patch = "patch_embed.proj",
+    .positions = "pos_embed",
+    .block = {"blocks.#.norm1",
+              {"blocks.#.attn.qkv"},
+              "blocks.#.attn.proj",
+              "blocks.#.norm2",
+              "blocks.#.mlp.linear_fc1",
+              "blocks.#.mlp.linear_fc2",
+              NULL,
+              NULL},
+    .merger = {"merger.norm", "merger.linear_fc1", "merger.linear_fc2"},
+    .deepstack = {"deepstack_merger_list.#.norm", "deepstack_merger_list.#.linear_fc1",
+                  "deepstack_merger_list.#.linear_fc2"},
+};
+
+/* The kernel spans the frames of a video. A still picture fills them all, so their kernels add up. */
+static fv_linear_step take_patch_projection(fv_builder *builder, const char *stem, int width,
+                                            int patch_size) {
+    const int area = patch_size * patch_size, columns = 3 * area;
+    const int frames =
+        builder->gguf ? 1 : fv_read_count(builder, builder->config, "temporal_patch_size", 2, 16);
+    const fv_tensor *tensor = fv_take_tensor(builder, stem, ".weight", width, frames * columns);
+    float *sum = fv_new_values(builder, (size_t)width * frames * columns);
+    fv_read_values(builder, tensor, sum);
+    const float *second = builder->gguf ? fv_take_values(builder, stem, ".weight.1", width, columns) : NULL;
+    const float *bias = fv_take_values(builder, stem, ".bias", 1, width);
+    if (fv_failed(builder))
+        return (fv_linear_step){0};
+    for (size_t i = 0; i < (size_t)width * columns; i++) { /* in place: it reads at or after i */
+        float value = second ? second[i] : 0;
+        for (int frame = 0; frame < frames; frame++)
+            value += sum[(i / area * frames + frame) * area + i % area];
+        sum[i] = value;
+    }
+    return (fv_linear_step){.weights = {width, columns, {tensor}, 1, sum}, .bias = bias};
+}
+
+/* What '#' is in the names of the deepstack head that reads this block, or -1. */
+static int deepstack_number(const fv_builder *builder, int block) {
+    if (builder->gguf)
+        return fv_has_tensor(builder, gguf_names.deepstack.up, ".weight") ? block : -1;
+    const json_t *indexes = json_object_get(builder->config, "deepstack_visual_indexes");
+    for (size_t i = 0; i < json_array_size(indexes); i++)
+        if (json_integer_value(json_array_get(indexes, i)) == block)
+            return (int)i;
+    return -1;
+}
+
+/* Writes part number `part` of each output row, and widens the result to hold it. */
+static void add_merger(fv_builder *builder, const merger_names *stems, int part, int residual,
+                       fv_tower *tower, float epsilon) {
+    const int width = tower->info.tower_width, joined = width * tower->merge * tower->merge;
+    const int normed = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_CELLS, joined);
+    fv_add_norm(builder, stems->norm, part == 0 ? width : joined, epsilon, residual, normed);
+    const fv_linear_step up = fv_take_linear(builder, FV_STEMS(stems->up), joined, joined, false);
+    const int hidden = fv_add_hidden(builder, "merger", up, FV_ACTIVATION_GELU_ERF, normed);
+
+    const int parts_so_far = part == 0 ? tower->info.deepstack_parts : part - 1;
+    const int part_width = parts_so_far ? tower->info.row_width / parts_so_far : 0;
+    fv_linear_step down = fv_take_linear(builder, FV_STEMS(stems->down), part_width, joined, false);
+    down.first_column = part * down.weights.rows;
+    fv_add_linear(builder, "merger", down, hidden, builder->plan->result);
+    tower->info.row_width += down.weights.rows;
+}
+
+static void build(fv_builder *builder, const fovea_settings *settings, fv_tower *tower) {
+    static const float half[3] = {0.5f, 0.5f, 0.5f};
+    const names *name = builder->gguf ? &gguf_names : &checkpoint_names;
+    const json_t *config = builder->config;
+    fovea_model_info *info = &tower->info;
+    if (!builder->gguf)
+        fv_find_prefix(builder, "patch_embed.proj.weight");
+
+    /* transformers fixes epsilon; the GGUF key is a copy of the text model's. */
+    fv_block block = {.names = &name->block, .epsilon = 1e-6f, .rotary = true};
+    block.width = fv_read_count(builder, config, name->width, FV_REQUIRED, FV_MAX_WIDTH / 16);
+    block.heads = fv_read_count(builder, config, name->heads, FV_REQUIRED, FV_MAX_WIDTH);
+    block.activation = fv_read_activation(builder, FV_ACTIVATION_GELU_TANH);
+    info->blocks = fv_read_count(builder, config, name->blocks, FV_REQUIRED, FV_MAX_BLOCKS);
+    info->patch_size = fv_read_count(builder, config, name->patch_size, 16, 64);
+    tower->merge = fv_read_count(builder, config, name->merge, 2, 4);
+    fv_check_block(builder, &block, info);
+    fv_any_size_limits(builder, settings, 64, FOVEA_MAX_TOKENS, tower);
+
+    const fv_patches_step patches = fv_read_normalisation(builder, info->patch_size, half, half);
+    const fv_linear_step projection =
+        take_patch_projection(builder, name->patch, block.width, info->patch_size);
+    const fv_gather_step positions = fv_take_positions(builder, name->positions, ".weight", block.width, 0,
+                                                       POSITION_TAPS, &tower->position_side);
+    const int residual = fv_add_embedding(builder, patches, projection, positions);
+    builder->plan->result = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_CELLS, 0);
+
+    for (int index = 0; index < info->blocks; index++) {
+        builder->block = index;
+        info->feed_forward_width = fv_add_block(builder, &block, residual);
+        builder->block = deepstack_number(builder, index);
+        if (builder->block >= 0)
+            add_merger(builder, &name->deepstack, ++info->deepstack_parts, residual, tower, block.epsilon);
+    }
+    add_merger(builder, &name->merger, 0, residual, tower, block.epsilon);
+    if (!fv_failed(builder))
+        builder->plan->buffers[builder->plan->result].width = info->row_width;
+}
+
+/* Bilinear, with the corners of the grid on the corners of the table. */
+static void position_taps(int side, int column, int columns, int row, int rows, fv_tap *taps) {
+    const double x = columns > 1 ? (double)column * (side - 1) / (columns - 1) : 0;
+    const double y = rows > 1 ? (double)row * (side - 1) / (rows - 1) : 0;
+    for (int tap = 0; tap < POSITION_TAPS; tap++) {
+        const int tap_x = (int)x + tap % 2, tap_y = (int)y + tap / 2;
+        taps[tap].row = FV_MIN(tap_y, side - 1) * side + FV_MIN(tap_x, side - 1);
+        taps[tap].weight = (float)((1 - fabs(x - tap_x)) * (1 - fabs(y - tap_y)));
+    }
+}
+
+static fovea_status lay_out(const fv_tower *tower, fv_job *job, fovea_error *error) {
+    const int size = tower->info.patch_size;
+    FV_TRY(fv_any_size_lay_out(tower, POSITION_TAPS, ROTARY_BASE, job, error));
+    for (int i = 0; i < job->rows[FV_SPACE_PATCHES]; i++)
+        position_taps(tower->position_side, job->patches[i].x / size, job->canvas_width / size,
+                      job->patches[i].y / size, job->canvas_height / size,
+                      job->taps + (size_t)i * POSITION_TAPS);
+    return FOVEA_OK;
+}
+
+const fv_family fv_qwen3vl_family = {
+    .name = "qwen3vl_merger",
+    .projector_types = "qwen3vl_merger",
+    .model_types = "qwen3_vl qwen3_vl_vision qwen3_vl_moe qwen3_vl_moe_vision qwen3_5 qwen3_5_vision "
+                   "qwen3_5_moe qwen3_5_moe_vision qwen4_exp qwen4_exp_vision",
+    .build = build,
+    .place = fv_any_size_place,
+    .lay_out = lay_out,
+};

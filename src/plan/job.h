@@ -1,0 +1,40 @@
+/* What a plan needs to know about one grid. It holds no pixels, so pictures of one size share it. */
+#ifndef FV_PLAN_JOB_H
+#define FV_PLAN_JOB_H
+
+#include "plan/plan.h"
+
+/* A patch's corner on the canvas. x < 0 gives a row of zeros, where a class token goes. */
+typedef struct fv_patch {
+    int32_t x, y;
+} fv_patch;
+
+typedef struct fv_tap {
+    int32_t row;
+    float weight;
+} fv_tap;
+
+typedef struct fv_segment {
+    int32_t first_row, rows;
+} fv_segment;
+
+typedef struct fv_job {
+    int rows[FV_SPACE_COUNT];
+    int canvas_width, canvas_height;
+    fv_patch *patches; /* [patch rows] */
+    fv_tap *taps;      /* [patch rows, taps] */
+    /* [patch rows, head_size]: the cosines, then the sines, of the angles by which element i of a head turns
+     * with element i + head_size / 2. NULL without rotary steps. */
+    float *rotary;
+    fv_segment *segments; /* in order, covering the patch rows */
+    int segment_count;
+} fv_job;
+
+/* Allocates zeroed arrays for job->rows, and makes all rows one segment. */
+fovea_status fv_job_allocate(fv_job *job, int taps, int rotary_width, fovea_error *error);
+void fv_job_free(fv_job *job);
+
+/* Useful operations: a multiplication and an addition count as two, padding as none. */
+double fv_step_flop(const fv_plan *plan, const fv_step *step, const fv_job *job);
+
+#endif

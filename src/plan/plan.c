@@ -1,0 +1,38 @@
+#include "plan/plan.h"
+
+#include <stdlib.h>
+
+int fv_plan_add_buffer(fv_plan *plan, fv_buffer buffer) {
+    fv_buffer *grown = realloc(plan->buffers, ((size_t)plan->buffer_count + 1) * sizeof *grown);
+    if (!grown)
+        return FV_NO_BUFFER;
+    plan->buffers = grown;
+    grown[plan->buffer_count] = buffer;
+    return plan->buffer_count++;
+}
+
+bool fv_plan_add_step(fv_plan *plan, const fv_step *step) {
+    fv_step *grown = realloc(plan->steps, ((size_t)plan->step_count + 1) * sizeof *grown);
+    if (!grown)
+        return false;
+    plan->steps = grown;
+    grown[plan->step_count++] = *step;
+    return true;
+}
+
+float *fv_plan_add_constant(fv_plan *plan, size_t count) {
+    float **grown = realloc(plan->constants, ((size_t)plan->constant_count + 1) * sizeof *grown);
+    if (!grown)
+        return NULL;
+    plan->constants = grown;
+    return grown[plan->constant_count++] = calloc(count, sizeof(float));
+}
+
+void fv_plan_free(fv_plan *plan) {
+    for (int i = 0; i < plan->constant_count; i++)
+        free(plan->constants[i]);
+    free(plan->constants);
+    free(plan->buffers);
+    free(plan->steps);
+    *plan = (fv_plan){0};
+}
