@@ -52,8 +52,11 @@ static fovea_status read_options(benchmark *bench, fovea_error *error) {
 static fovea_status check_pictures(const fv_arguments *arguments, fovea_error *error) {
     for (int i = 0; i < arguments->operand_count; i++) {
         fovea_picture *picture = NULL;
-        FV_TRY(fovea_picture_from_file(arguments->operands[i], &picture, error));
+        const char *path = arguments->operands[i];
+        const fovea_status status = fovea_picture_from_file(path, &picture, error);
         fovea_picture_close(picture);
+        if (status != FOVEA_OK)
+            return FV_FAIL(error, status, "%s: %s", path, fv_cause(error, path));
     }
     return FOVEA_OK;
 }
