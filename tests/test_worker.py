@@ -164,9 +164,12 @@ def test_flags_and_variables(ask, size, arguments, variables, grid):
     assert_replies(ask([GOOD], *arguments.split(), env=variables), [rf"OK {grid} \d+"])
 
 
-def test_at_most_4096_tokens_by_default(ask):
-    picture(Path("a.img"), 2080, 2080)
-    assert_replies(ask([GOOD], "--threads", 2), [r"OK 4096 64 64 \d+"])
+def test_at_most_4096_tokens_by_default(ask, strata, tiny_gguf):
+    """Read off the check of the minimum, as encoding that many is slow under sanitizers."""
+    assert ask(["QUIT"], "--min-tokens", 4096) == []
+    result = strata("--mmproj", tiny_gguf, "--min-tokens", 4097)
+    assert result.returncode == 2
+    assert "4096" in result.stderr
 
 
 def test_half_the_cpus_by_default(running):

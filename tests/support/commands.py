@@ -24,7 +24,8 @@ def environment(**variables: str) -> dict[str, str]:
 def run(
     program: Path, *arguments: object, env: dict[str, str] | None = None, **options: Any
 ) -> subprocess.CompletedProcess[str]:
-    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"} | options
+    for name, value in [("stdout", subprocess.PIPE), ("stderr", subprocess.PIPE), ("encoding", "utf-8")]:
+        options.setdefault(name, value)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     command = [str(word) for word in (program, *arguments)]
