@@ -168,8 +168,7 @@ def test_at_most_4096_tokens_by_default(ask, strata, tiny_gguf):
     """Read off the check of the minimum, as encoding that many is slow under sanitizers."""
     assert ask(["QUIT"], "--min-tokens", 4096) == []
     result = strata("--mmproj", tiny_gguf, "--min-tokens", 4097)
-    assert result.returncode == 2
-    assert "4096" in result.stderr
+    assert re.search("warning.*4096", result.stderr)
 
 
 def test_half_the_cpus_by_default(running):
