@@ -1,0 +1,69 @@
+"""The library as a program written against fovea.h sees it."""
+
+import json
+import random
+import shutil
+import subprocess
+
+import pytest
+from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+
+@pytest.fixture
+def use(build):
+    def run(model, *sizes):
+        done = subprocess.run([build / "tests/use_library", model, *sizes], capture_output=True, text=True)
+        assert done.stderr == ""
+        return done.returncode, done.stdout.splitlines()
+
+    return run
+
+
+def test_the_grid_is_known_before_encoding_and_is_that_of_transformers(use, tiny_gguf):
+    rng = random.Random(1)
+    sizes = [(1, 1), (305, 30), (1, 200), (336, 400), (368, 272), (1280, 720), (2000, 10)]
+    sizes += [(rng.randint(10, 500), rng.randint(10, 500)) for _ in range(8)]
+    wanted = [smart_resize(height, width, 32, 64 * 1024, 1024 * 1024) for width, height in sizes]
+    lines = [f"{width}x{height} {width * height // 1024}" for height, width in wanted]
+    assert use(tiny_gguf, *(f"{width}x{height}" for width, height in sizes)) == (0, lines)
+
+
+def test_a_refused_size_leaves_the_encoder_usable(use, tiny_gguf):
+    status, lines = use(tiny_gguf, "1093x5", "256x256")
+    assert status == 0
+    assert "200" in lines[0]
+    assert lines[1] == "256x256 64"
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "cause"),
+    [
+        ("num_attention_heads", 0, "num_attention_heads must be a whole number"),
+        ("num_attention_heads", 7, "does not divide into 7 heads"),
+        ("num_hidden_layers", 99, "is missing"),
+        ("hidden_size", None, "hidden_size is missing"),
+        ("patch_size", "16", "patch_size must be a whole number"),
+        ("patch_size", 5, "has shape"),
+        ("hidden_act", "mish", 'activation "mish"'),
+        ("layer_norm_eps", -1, "layer_norm_eps must be a positive number"),
+        ("model_type", "swin", 'unknown model family "swin"; supported: qwen3vl_merger, vit, dinov2'),
+    ],
+)
+def test_a_config_that_does_not_fit_is_named(use, tiny_vit, tmp_path, key, value, cause):
+    model = shutil.copytree(tiny_vit, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {key: value}))
+    status, lines = use(model)
+    assert status == 1
+    assert cause in lines[0]
+
+
+def test_the_shared_library_exports_its_own_names_alone_and_cannot_print_or_exit(build):
+    def symbols(kind):
+        listing = subprocess.check_output(["nm", "-D", kind, build / "libfovea.so"], text=True)
+        return {line.split()[-1].split("@")[0] for line in listing.splitlines()}
+
+    exported = symbols("--defined-only")
+    assert "fovea_encode" in exported
+    assert all(name.startswith("fovea_") for name in exported)
+    assert not symbols("--undefined-only") & {"exit", "abort", "printf", "puts", "stdout", "stderr", "perror"}

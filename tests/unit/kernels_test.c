@@ -1,0 +1,228 @@
+/* Every kernel table that this processor can run, against double precision, over the remainders of each tile.
+ */
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/cpu/kernels.h"
+#include "base/arith.h"
+
+#include <cmocka.h>
+
+#define MAX_COLUMNS (2 * FV_MAX_PANEL_WIDTH)
+#define MAX_HEAD 96
+#define SLACK 64
+
+static const fv_kernels *kernels;
+static uint32_t seed = 1;
+
+static void fill(float *values, size_t count, float scale) {
+    for (size_t i = 0; i < count; i++) {
+        seed = seed * 1664525 + 1013904223;
+        values[i] = scale * ((float)(seed >> 8) / (1 << 23) - 1);
+    }
+}
+
+/* Of a product, relative to the norms of its two sides. */
+static double tolerance(void) {
+    return kernels->values_per_word == 1 ? 1e-6 : kernels->isa == FV_ISA_AVX512BF16 ? 8e-3 : 1e-4;
+}
+
+static void assert_near(double got, double wanted, double allowed) {
+    if (!(fabs(got - wanted) <= allowed))
+        fail_msg("%s: %.9g is not within %.3g of %.9g", kernels->name, got, allowed, wanted);
+}
+
+static double dot(const float *a, const float *b, int count) {
+    double sum = 0;
+    for (int i = 0; i < count; i++)
+        sum += (double)a[i] * b[i];
+    return sum;
+}
+
+static float a[FV_ROW_BLOCK][FV_DEPTH_BLOCK], b[MAX_COLUMNS][FV_DEPTH_BLOCK],
+    tile[FV_ROW_BLOCK][FV_TILE_STRIDE];
+
+/* Multiplies twice, so the tile holds twice the product. */
+static void multiply_twice(int rows, int columns, int depth) {
+    static fv_word packed[FV_ROW_BLOCK * FV_DEPTH_BLOCK], panels[MAX_COLUMNS * (1 + FV_DEPTH_BLOCK)];
+    static float units[FV_ROW_BLOCK];
+    const int width = kernels->panel_width, steps = (int)fv_ceil_div(depth, kernels->values_per_word);
+    const size_t panel_words = fv_panel_words(width, steps);
+    memset(packed, 0xff, sizeof packed);
+    memset(panels, 0xff, sizeof panels);
+    memset(tile, 0xff, sizeof tile);
+    for (size_t row = 0; row < (size_t)rows; row++)
+        kernels->pack_row(a[row], depth, packed + row * FV_DEPTH_BLOCK / kernels->values_per_word,
+                          units + row);
+    for (int column = 0; column < columns; column += width)
+        kernels->pack_panel(b[column], FV_DEPTH_BLOCK, FV_MIN(width, columns - column), depth,
+                            panels + column / width * panel_words);
+    fv_product product = {packed, units,   rows,  panels, panel_words, (int)fv_ceil_div(columns, width),
+                          steps,  tile[0], false, panels};
+    kernels->multiply(&product);
+    product.accumulate = true;
+    kernels->multiply(&product);
+}
+
+static void check_product(int rows, int columns, int depth) {
+    multiply_twice(rows, columns, depth);
+    for (int row = 0; row < rows; row++)
+        for (int column = 0; column < columns; column++)
+            assert_near(tile[row][column] / 2, dot(a[row], b[column], depth),
+                        tolerance() * sqrt(dot(a[row], a[row], depth) * dot(b[column], b[column], depth)));
+}
+
+static void products_match_at_every_remainder(void **state) {
+    (void)state;
+    static const int depths[] = {1, 2, 7, 31, 72, 383, FV_DEPTH_BLOCK};
+    for (size_t i = 0; i < FV_COUNT(depths); i++)
+        for (int rows = 1; rows <= 13; rows++) {
+            fill(a[0], 13 * FV_DEPTH_BLOCK, 1e5f);
+            fill(b[0], MAX_COLUMNS * FV_DEPTH_BLOCK, 1e-3f);
+            check_product(rows, 5 * rows - 1, depths[i]);
+        }
+}
+
+/* Parallel vectors reach the Cauchy-Schwarz bound, and a lone value the edge of 16 bits. */
+static void the_largest_sums_do_not_overflow(void **state) {
+    (void)state;
+    memset(a, 0, sizeof a);
+    fill(a[0], FV_DEPTH_BLOCK, 1);
+    for (int i = 0; i < FV_DEPTH_BLOCK; i++) {
+        a[1][i] = 1;
+        a[2][i] = -1;
+    }
+    a[3][0] = -1;
+    a[4][0] = a[4][1] = -1;
+    memcpy(b, a, 6 * sizeof a[0]);
+    check_product(6, 6, FV_DEPTH_BLOCK);
+}
+
+static void values_that_are_not_finite_reach_the_result(void **state) {
+    (void)state;
+    fill(a[0], 3 * FV_DEPTH_BLOCK, 1);
+    fill(b[0], 3 * FV_DEPTH_BLOCK, 1);
+    a[1][5] = b[1][6] = NAN;
+    a[2][7] = b[2][8] = INFINITY;
+    multiply_twice(3, 3, 100);
+    for (int i = 0; i < 9; i++)
+        assert_int_equal(isfinite(tile[i / 3][i % 3]) != 0, i == 0);
+}
+
+static float queries[FV_ROW_BLOCK][MAX_HEAD], keys[2 * FV_ROW_BLOCK][MAX_HEAD],
+    values[2 * FV_ROW_BLOCK][MAX_HEAD];
+
+static void attend_in_blocks(int query_count, int key_count, int size, fv_softmax *softmax) {
+    static fv_word packed[3][FV_ROW_BLOCK * (1 + MAX_HEAD) + SLACK];
+    static float key_units[FV_ROW_BLOCK], value_units[MAX_HEAD + SLACK];
+    const size_t steps = fv_ceil_div(size, kernels->values_per_word);
+    const fv_head_block asking = {.queries = packed[0], .rows = query_count};
+    for (int row = 0; row < query_count; row += kernels->panel_width)
+        kernels->pack_panel(queries[row], MAX_HEAD, FV_MIN(kernels->panel_width, query_count - row), size,
+                            packed[0] + row * (1 + steps));
+    for (int first = 0; first < key_count; first += FV_ROW_BLOCK) {
+        const fv_head_block block = {NULL,      packed[1],   key_units,
+                                     packed[2], value_units, FV_MIN(FV_ROW_BLOCK, key_count - first)};
+        memset(packed[1], 0xff, 2 * sizeof packed[1]);
+        for (int row = 0; row < block.rows; row++)
+            kernels->pack_row(keys[first + row], size, block.keys + row * steps, key_units + row);
+        kernels->pack_values(values[first], MAX_HEAD, size, &block);
+        kernels->attend(&asking, &block, size, first == 0, softmax);
+    }
+}
+
+static void check_query(int query, int key_count, int size, const fv_softmax *softmax) {
+    double sums[MAX_HEAD] = {0}, total = 0;
+    for (int key = 0; key < key_count; key++) {
+        const double weight = exp2(dot(queries[query], keys[key], size));
+        total += weight;
+        for (int i = 0; i < size; i++)
+            sums[i] += weight * values[key][i];
+    }
+    const int lane = query % kernels->panel_width;
+    const float *got = softmax->sums + (query - lane) * fv_sum_rows(size) + lane;
+    for (size_t i = 0; i < (size_t)size; i++)
+        assert_near(got[i * kernels->panel_width] / softmax->total[query], sums[i] / total, 10 * tolerance());
+}
+
+static void attention_matches_at_every_head_size(void **state) {
+    (void)state;
+    static const int sizes[] = {1, 7, 20, 64, 72, 80, 95}, key_counts[] = {1, 2, 13, 192, 193, 383};
+    const size_t bytes = sizeof(fv_softmax) + FV_ROW_BLOCK * fv_sum_rows(MAX_HEAD) * sizeof(float);
+    fv_softmax *softmax = test_malloc(bytes);
+    for (size_t s = 0; s < FV_COUNT(sizes); s++)
+        for (size_t k = 0; k < FV_COUNT(key_counts); k++) {
+            const int query_count = 1 + 7 * (int)k;
+            fill(queries[0], FV_ROW_BLOCK * MAX_HEAD, 1.5f);
+            fill(keys[0], 2 * FV_ROW_BLOCK * MAX_HEAD, 1);
+            fill(values[0], 2 * FV_ROW_BLOCK * MAX_HEAD, 1);
+            memset(softmax, 0xff, bytes);
+            attend_in_blocks(query_count, key_counts[k], sizes[s], softmax);
+            for (int query = 0; query < query_count; query++)
+                check_query(query, key_counts[k], sizes[s], softmax);
+        }
+    test_free(softmax);
+}
+
+static double exact_activation(double x, fv_activation activation) {
+    switch (activation) {
+    case FV_ACTIVATION_GELU_ERF: return x / 2 * erfc(-x / sqrt(2));
+    case FV_ACTIVATION_GELU_TANH: return x / 2 * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
+    case FV_ACTIVATION_GELU_QUICK: return x / (1 + exp(-1.702 * x));
+    case FV_ACTIVATION_SILU: return x / (1 + exp(-x));
+    default: return x;
+    }
+}
+
+static void activations_match_from_tiny_to_huge(void **state) {
+    (void)state;
+    enum { COUNT = 1003 };
+    static const float scales[] = {0.01f, 8, 200, 1e7f}, zeros[COUNT];
+    for (int activation = FV_ACTIVATION_NONE; activation <= FV_ACTIVATION_SILU; activation++)
+        for (size_t s = 0; s < FV_COUNT(scales); s++) {
+            float before[COUNT], after[COUNT];
+            fill(before, COUNT, scales[s]);
+            memcpy(after, before, sizeof after);
+            kernels->activate(after, zeros, COUNT, (fv_activation)activation);
+            for (int i = 0; i < COUNT; i++) {
+                const double wanted = exact_activation(before[i], (fv_activation)activation);
+                assert_near(after[i], wanted,
+                            (kernels->values_per_word == 1 ? 5e-7 : 1e-4) * fmax(1, fabs(wanted)));
+            }
+        }
+}
+
+static void a_large_mean_does_not_hide_the_variance(void **state) {
+    (void)state;
+    enum { SPAN = 70 };
+    float row[SPAN], gain[SPAN], bias[SPAN], out[SPAN];
+    fill(gain, SPAN, 1);
+    fill(bias, SPAN, 1);
+    for (int i = 0; i < SPAN; i++)
+        row[i] = i % 2 ? 10002 : 9998;
+    kernels->normalise(out, row, &(fv_norm_step){SPAN, 1e-12f, gain, bias});
+    for (int i = 0; i < SPAN; i++)
+        assert_near(out[i], (i % 2 ? gain[i] : -gain[i]) + bias[i], 1e-6);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(products_match_at_every_remainder),
+        cmocka_unit_test(the_largest_sums_do_not_overflow),
+        cmocka_unit_test(values_that_are_not_finite_reach_the_result),
+        cmocka_unit_test(attention_matches_at_every_head_size),
+        cmocka_unit_test(activations_match_from_tiny_to_huge),
+        cmocka_unit_test(a_large_mean_does_not_hide_the_variance),
+    };
+    int failures = 0;
+    for (const fv_kernels *const *each = fv_all_kernels; *each; each++) {
+        kernels = *each;
+        print_message("%s%s\n", kernels->name, fv_isa_present(kernels->isa) ? "" : ": skipped on this CPU");
+        if (fv_isa_present(kernels->isa))
+            failures += cmocka_run_group_tests_name(kernels->name, tests, NULL, NULL);
+    }
+    return failures != 0;
+}
