@@ -2,11 +2,12 @@
 #define VALUES_PER_WORD 2
 #define HAS_UNITS false
 
+#define DOT_INSTRUCTION "vdpbf16ps"
+
 typedef floats sums;
 
 INLINE sums add_products(sums sum, words a, words b) {
-    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
 }
 
 INLINE floats sums_to_floats(sums sum) {

@@ -2,6 +2,8 @@
 #define VALUES_PER_WORD 1
 #define HAS_UNITS false
 
+#define DOT_INSTRUCTION "vfmadd231ps"
+
 typedef floats sums;
 
 INLINE sums add_products(sums sum, words a, words b) {

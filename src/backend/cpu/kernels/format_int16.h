@@ -2,6 +2,12 @@
 #define VALUES_PER_WORD 2
 #define HAS_UNITS true
 
+#if defined(__AVX512VNNI__)
+#define DOT_INSTRUCTION "vpdpwssd"
+#elif defined(__AVXVNNI__)
+#define DOT_INSTRUCTION "%{vex%} vpdpwssd"
+#endif
+
 typedef ints sums;
 
 INLINE sums add_products(sums sum, words a, words b) {

@@ -1,4 +1,4 @@
-/* The register tile, and the matrix product made of it. */
+/* A tile from its operands to memory, and the matrix product made of tiles. */
 
 #define CACHE_LINE_WORDS 16
 
@@ -15,29 +15,14 @@ typedef struct tile_operands {
 
 /* out[rows, PANEL_WIDTH] (+)= rows * panel. `rows` and the strides are constants where this is inlined. */
 INLINE void multiply_tile(const int rows, const tile_operands t) {
-    sums left[TILE_ROWS], right[TILE_ROWS];
-    FV_UNROLL
-    for (int row = 0; row < rows; row++)
-        left[row] = right[row] = (sums){0};
-
-    const fv_word *a = t.rows, *b = t.panel + PANEL_WIDTH;
-    for (const fv_word *end = b + (size_t)t.steps * PANEL_WIDTH; b < end;
-         b += PANEL_WIDTH, a += t.step_stride) {
-        const words b_left = (words)load(b), b_right = (words)load(b + LANES);
-        FV_UNROLL
-        for (int row = 0; row < rows; row++) {
-            const words broadcast = a[row * t.row_stride] + (words){0};
-            left[row] = add_products(left[row], broadcast, b_left);
-            right[row] = add_products(right[row], broadcast, b_right);
-        }
-    }
-
+    sums tile[TILE_ROWS][2];
+    sum_tile(rows, t.rows, t.row_stride, t.step_stride, t.panel + PANEL_WIDTH, t.steps, tile);
     FV_UNROLL
     for (int row = 0; row < rows; row++) {
         FV_UNROLL
         for (int side = 0; side < 2; side++) {
             float *out = t.out + row * t.out_stride + side * LANES;
-            floats x = sums_to_floats(side ? right[row] : left[row]);
+            floats x = sums_to_floats(tile[row][side]);
             if (HAS_UNITS) {
                 const floats unit = splat(t.row_units[row]);
                 x *= load(t.panel + side * LANES);

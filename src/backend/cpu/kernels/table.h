@@ -5,6 +5,7 @@
 #define PANEL_WIDTH (2 * LANES)
 
 #include "backend/cpu/kernels/functions.h"
+#include "backend/cpu/kernels/inner_loop.h"
 
 #include "backend/cpu/kernels/pack.h"
 #include "backend/cpu/kernels/product.h"

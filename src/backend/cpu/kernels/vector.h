@@ -6,7 +6,11 @@
 #include "base/arith.h"
 
 #define INLINE static inline __attribute__((always_inline, unused))
+#if defined(__SANITIZE_ADDRESS__) /* instrumented and unrolled, a file takes half a minute to compile */
+#define FV_UNROLL
+#else
 #define FV_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));

@@ -57,13 +57,9 @@ INLINE words join_low_halves(words low, words high) {
     return (words)_mm256_blend_epi16((__m256i)low, (__m256i)(high << 16), 0xaa);
 }
 
-/* As intrinsics, GCC reorders the additions or copies the sums, and spills them. */
 INLINE ints add_pair_products(ints sum, words a, words b) {
-#if defined(__AVXVNNI__)
-    __asm__("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b));
-#else
-    ints product;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sum), "=&x"(product) : "x"(a), "x"(b));
-#endif
-    return sum;
+    return (ints)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)a, (__m256i)b));
 }
+
+#define VECTOR_REGISTER "ymm"
+#define VECTOR_CLOBBERS FIRST_16_REGISTERS

@@ -45,13 +45,11 @@ INLINE words join_low_halves(words low, words high) {
     return (words)_mm512_mask_blend_epi16(0xaaaaaaaa, (__m512i)low, (__m512i)(high << 16));
 }
 
-/* As intrinsics, GCC reorders the additions or copies the sums, and spills them. */
 INLINE ints add_pair_products(ints sum, words a, words b) {
-#if defined(__AVX512VNNI__)
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-#else
-    ints product;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(a), "v"(b));
-#endif
-    return sum;
+    return (ints)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16((__m512i)a, (__m512i)b));
 }
+
+#define VECTOR_REGISTER "zmm"
+#define VECTOR_CLOBBERS                                                                                      \
+    FIRST_16_REGISTERS, "xmm16", "xmm17", "xmm18", "xmm19", "xmm20", "xmm21", "xmm22", "xmm23", "xmm24",     \
+        "xmm25", "xmm26", "xmm27"

@@ -58,10 +58,12 @@ INLINE words join_low_halves(words low, words high) {
     return (low & 0xffff) | high << 16;
 }
 
+/* Unsigned, because the rows that fill up a last tile hold anything and may overflow. */
 INLINE ints add_pair_products(ints sum, words a, words b) {
 #if defined(__SSE2__)
-    return sum + (ints)_mm_madd_epi16((__m128i)a, (__m128i)b);
+    return (ints)((words)sum + (words)_mm_madd_epi16((__m128i)a, (__m128i)b));
 #else
-    return sum + ((ints)(a << 16) >> 16) * ((ints)(b << 16) >> 16) + ((ints)a >> 16) * ((ints)b >> 16);
+    return (ints)((words)sum + (words)(((ints)(a << 16) >> 16) * ((ints)(b << 16) >> 16)) +
+                  (words)(((ints)a >> 16) * ((ints)b >> 16)));
 #endif
 }
