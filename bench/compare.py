@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 
 import inputs
+import peak
 import report
 import timing
 from report import Contender
@@ -162,6 +163,9 @@ def main() -> None:
     print(
         conditions(options), report.table(contenders, options.tokens, options.timeout), sep="\n\n", flush=True
     )
+    if not options.gpu:
+        model = inputs.gguf_file(options.cache, options.tower, "BF16")
+        print(f"\n{peak.shares(options.build, model, options.threads, options.fovea_flags, options.tokens)}")
     print(f"\n{footprint(options, fovea)}")
 
 

@@ -19,6 +19,7 @@ typedef struct fv_cpu {
     const fv_plan *plan;
     const fv_kernels *kernels;
     fv_pool *pool;
+    bool small_cache; /* a whole tile and its operands do not fit the second level */
 
     fv_word *weights;
     size_t *weight_offsets; /* for each step, in words */

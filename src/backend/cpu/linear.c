@@ -131,6 +131,8 @@ void fv_cpu_run_linear(const fv_cpu_step *work) {
         fv_pool_run(cpu->pool, 3 * (size_t)cut.column_tiles * cut.row_tiles, run_tile, &cut);
         return;
     }
+    if (work->output->kind == FV_BUFFER_FLOAT && cpu->small_cache)
+        cut.rows /= 2;
     const size_t wanted = (size_t)TASKS_PER_THREAD * fv_pool_threads(cpu->pool);
     while (work->output->kind == FV_BUFFER_FLOAT && cut.columns > FV_ROW_GRAIN && count_tiles(&cut) < wanted)
         cut.columns /= 2;

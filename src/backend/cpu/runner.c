@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "backend/cpu/cpu.h"
 #include "base/clock.h"
@@ -67,6 +68,14 @@ static void close_cpu(fv_runner *runner) {
     free(cpu);
 }
 
+static bool has_small_cache(void) {
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    return sysconf(_SC_LEVEL2_CACHE_SIZE) < (long)FV_MIB;
+#else
+    return true;
+#endif
+}
+
 fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
                          fv_runner **opened, fovea_error *error) {
     const fv_kernels *kernels = fv_select_kernels(settings->precision);
@@ -80,6 +89,7 @@ fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv
         .plan = plan,
         .kernels = kernels,
         .pool = pool,
+        .small_cache = has_small_cache(),
         .thread_bytes = FV_LINEAR_THREAD_BYTES,
     };
     for (int i = 0; i < plan->buffer_count; i++)
