@@ -13,6 +13,7 @@
 #define REPEATS 2000000
 #define TRIALS 40
 #define SUMS 12
+#define AMX_SHORTER 32
 
 /* Every register holds 0x3f803f80, which is near 1 in each format. */
 #define LOOP(name, size, instructions)                                                                       \
@@ -44,6 +45,34 @@ LOOP(avx512_int16, "zmm", "vpmaddwd %%zmm14, %%zmm15, %%zmm12\n vpaddd %%zmm12, 
 LOOP(avx512vnni_int16, "zmm", "vpdpwssd %%zmm14, %%zmm15, %%zmm\\r")
 LOOP(avx512bf16_bf16, "zmm", "vdpbf16ps %%zmm14, %%zmm15, %%zmm\\r")
 
+/* Tiles cannot be filled from registers, and zeros would flatter the clock. */
+static void amx_bf16(void *context, size_t index, int thread) {
+    (void)context, (void)index, (void)thread;
+    uint8_t shapes[64] = {1};
+    for (int tile = 0; tile < 8; tile++) {
+        shapes[16 + 2 * tile] = 64;
+        shapes[48 + tile] = 16;
+    }
+    uint32_t values[256];
+    for (uint32_t i = 0; i < 256; i++)
+        values[i] = (i * 2654435761U & 0x807f807f) | 0x3f003f00;
+    size_t left = REPEATS / AMX_SHORTER;
+    __asm__ volatile("ldtilecfg (%1)\n"
+                     ".irp r,0,1,2,3,4,5,6,7\n"
+                     "tileloadd (%2,%3,1), %%tmm\\r\n"
+                     ".endr\n"
+                     "1:\n"
+                     ".irp r,0,1,2,3,4,5,0,1,2,3,4,5\n"
+                     "tdpbf16ps %%tmm6, %%tmm7, %%tmm\\r\n"
+                     ".endr\n"
+                     "dec %0\n"
+                     "jnz 1b\n"
+                     "tilerelease"
+                     : "+&r"(left)
+                     : "r"(shapes), "r"(values), "r"((size_t)64)
+                     : "cc", "memory");
+}
+
 static const struct {
     const char *kernels;
     fv_isa isa;
@@ -57,6 +86,7 @@ static const struct {
     {"avx512 int16", FV_ISA_AVX512, 32, avx512_int16},
     {"avx512vnni int16", FV_ISA_AVX512VNNI, 32, avx512vnni_int16},
     {"avx512bf16 bf16", FV_ISA_AVX512BF16, 32, avx512bf16_bf16},
+    {"amx bf16", FV_ISA_AMX, 16 * 16 * 32 / AMX_SHORTER, amx_bf16},
 };
 
 static void print_peaks(fv_pool *pool) {

@@ -20,7 +20,12 @@ def shares(build: Path, model: Path, threads: int, flags: list[str], token_count
         case = json.loads(subprocess.check_output(command))["cases"][0]
         limits = {kernels: (before[kernels] + rate) / 2 for kernels, rate in _limits(build, threads).items()}
         rate = case["stages"]["tower"]["gflops"]
-        parts = [f"{rate / limit:.0%} of {kernels} ({limit:.0f})" for kernels, limit in limits.items()]
+        own = case["kernels"].split()[0]
+        parts = [
+            f"{rate / limit:.0%} of {name} ({limit:.0f})"
+            for name, limit in limits.items()
+            if name.split()[0] == own
+        ]
         lines.append(
             f"At {tokens} tokens the {case['kernels']} kernels reach {rate:.0f} GFLOP/s: {', '.join(parts)}."
         )

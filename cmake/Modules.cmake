@@ -9,6 +9,7 @@ set(FOVEA_FLAGS_avxvnni ${FOVEA_FLAGS_avx2} -mavxvnni)
 set(FOVEA_FLAGS_avx512 ${FOVEA_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(FOVEA_FLAGS_avx512vnni ${FOVEA_FLAGS_avx512} -mavx512vnni)
 set(FOVEA_FLAGS_avx512bf16 ${FOVEA_FLAGS_avx512} -mavx512bf16)
+set(FOVEA_FLAGS_amx ${FOVEA_FLAGS_avx512bf16} -mamx-tile -mamx-bf16)
 
 function(fovea_module name)
   add_library(fovea_${name} OBJECT ${ARGN})

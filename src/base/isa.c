@@ -8,6 +8,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 
 static const struct {
@@ -16,7 +18,7 @@ static const struct {
 } caps[] = {
     {"scalar", FV_ISA_SCALAR},         {"neon", FV_ISA_SCALAR},   {"avx2", FV_ISA_AVX2},
     {"avxvnni", FV_ISA_AVXVNNI},       {"avx512", FV_ISA_AVX512}, {"avx512vnni", FV_ISA_AVX512VNNI},
-    {"avx512bf16", FV_ISA_AVX512BF16}, {"amx", FV_ISA_COUNT},
+    {"avx512bf16", FV_ISA_AVX512BF16}, {"amx", FV_ISA_AMX},
 };
 
 static struct {
@@ -40,7 +42,7 @@ static void read_name(void) {
 }
 
 static void probe_processor(void) {
-    /* The builtins also check that the kernel saves the registers. Older compilers lack three names. */
+    /* The builtins also check that the kernel saves the registers. Older compilers lack some names. */
     __builtin_cpu_init();
     unsigned leaf1[4] = {0}, leaf7[4] = {0};
     __get_cpuid(1, leaf1, leaf1 + 1, leaf1 + 2, leaf1 + 3);
@@ -55,11 +57,23 @@ static void probe_processor(void) {
                          __builtin_cpu_supports("avx512vl");
     has[FV_ISA_AVX512VNNI] = has[FV_ISA_AVX512] && __builtin_cpu_supports("avx512vnni");
     has[FV_ISA_AVX512BF16] = has[FV_ISA_AVX512] && bf16;
+    __get_cpuid_count(7, 0, leaf7, leaf7 + 1, leaf7 + 2, leaf7 + 3);
+    has[FV_ISA_AMX] = has[FV_ISA_AVX512BF16] && leaf7[3] >> 22 & 1;
     cpu.intel = __builtin_cpu_is("intel");
     read_name();
 }
+
+/* It holds for the whole process and enlarges its signal frames, so it is asked for only when needed. */
+static bool may_use_tiles(void) {
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
 #else
 static void probe_processor(void) {}
+
+static bool may_use_tiles(void) {
+    return false;
+}
 #endif
 
 static void probe(void) {
@@ -82,11 +96,12 @@ static void probe_once(void) {
 
 bool fv_isa_present(fv_isa isa) {
     probe_once();
-    return cpu.present[isa];
+    return cpu.present[isa] && (isa != FV_ISA_AMX || may_use_tiles());
 }
 
 bool fv_isa_allowed(fv_isa isa) {
-    return fv_isa_present(isa) && isa <= cpu.cap;
+    probe_once();
+    return isa <= cpu.cap && fv_isa_present(isa);
 }
 
 bool fv_isa_requested(fv_isa isa) {

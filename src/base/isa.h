@@ -14,12 +14,13 @@ typedef enum fv_isa {
     FV_ISA_AVX512, /* F, BW, DQ and VL */
     FV_ISA_AVX512VNNI,
     FV_ISA_AVX512BF16,
+    FV_ISA_AMX,
     FV_ISA_COUNT
 } fv_isa;
 
 /* Cheap, and safe on any thread. */
 bool fv_isa_allowed(fv_isa isa);
-/* The processor has it, whatever the cap. */
+/* The processor has it, whatever the cap. Asking about AMX also asks the kernel for its use. */
 bool fv_isa_present(fv_isa isa);
 /* FOVEA_CPU names exactly this level. */
 bool fv_isa_requested(fv_isa isa);

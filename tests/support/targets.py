@@ -18,6 +18,7 @@ CPU_LEVELS = {
     "avx512": "avx512vl",
     "avx512vnni": "avx512_vnni",
     "avx512bf16": "avx512_bf16",
+    "amx": "amx_bf16",
 }
 
 

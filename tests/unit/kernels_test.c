@@ -27,7 +27,7 @@ static void fill(float *values, size_t count, float scale) {
 
 /* Of a product, relative to the norms of its two sides. */
 static double tolerance(void) {
-    return kernels->values_per_word == 1 ? 1e-6 : kernels->isa == FV_ISA_AVX512BF16 ? 8e-3 : 1e-4;
+    return kernels->values_per_word == 1 ? 1e-6 : kernels->isa >= FV_ISA_AVX512BF16 ? 8e-3 : 1e-4;
 }
 
 static void assert_near(double got, double wanted, double allowed) {
@@ -49,7 +49,8 @@ static float a[FV_ROW_BLOCK][FV_DEPTH_BLOCK], b[MAX_COLUMNS][FV_DEPTH_BLOCK],
 static void multiply_twice(int rows, int columns, int depth) {
     static fv_word packed[FV_ROW_BLOCK * FV_DEPTH_BLOCK], panels[MAX_COLUMNS * (1 + FV_DEPTH_BLOCK)];
     static float units[FV_ROW_BLOCK];
-    const int width = kernels->panel_width, steps = (int)fv_ceil_div(depth, kernels->values_per_word);
+    const int width = kernels->panel_width,
+              steps = fv_steps(depth, kernels->values_per_word, kernels->step_grain);
     const size_t panel_words = fv_panel_words(width, steps);
     memset(packed, 0xff, sizeof packed);
     memset(panels, 0xff, sizeof panels);
@@ -79,10 +80,10 @@ static void products_match_at_every_remainder(void **state) {
     (void)state;
     static const int depths[] = {1, 2, 7, 31, 72, 383, FV_DEPTH_BLOCK};
     for (size_t i = 0; i < FV_COUNT(depths); i++)
-        for (int rows = 1; rows <= 13; rows++) {
-            fill(a[0], 13 * FV_DEPTH_BLOCK, 1e5f);
+        for (int rows = 1; rows <= 37; rows += rows < 13 ? 1 : 4) {
+            fill(a[0], 37 * FV_DEPTH_BLOCK, 1e5f);
             fill(b[0], MAX_COLUMNS * FV_DEPTH_BLOCK, 1e-3f);
-            check_product(rows, 5 * rows - 1, depths[i]);
+            check_product(rows, (5 * rows - 2) % MAX_COLUMNS + 1, depths[i]);
         }
 }
 
@@ -118,7 +119,7 @@ static float queries[FV_ROW_BLOCK][MAX_HEAD], keys[2 * FV_ROW_BLOCK][MAX_HEAD],
 static void attend_in_blocks(int query_count, int key_count, int size, fv_softmax *softmax) {
     static fv_word packed[3][FV_ROW_BLOCK * (1 + MAX_HEAD) + SLACK];
     static float key_units[FV_ROW_BLOCK], value_units[MAX_HEAD + SLACK];
-    const size_t steps = fv_ceil_div(size, kernels->values_per_word);
+    const size_t steps = (size_t)fv_steps(size, kernels->values_per_word, kernels->step_grain);
     const fv_head_block asking = {.queries = packed[0], .rows = query_count};
     for (int row = 0; row < query_count; row += kernels->panel_width)
         kernels->pack_panel(queries[row], MAX_HEAD, FV_MIN(kernels->panel_width, query_count - row), size,

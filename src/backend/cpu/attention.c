@@ -35,7 +35,7 @@ static head_layout layout_of(const fv_cpu *cpu, int head_size) {
     head_layout at = {.keys = rows * (1 + steps)};
     at.key_units = at.keys + rows * steps + slack;
     at.values = at.key_units + rows;
-    at.value_units = at.values + (size_t)fv_cpu_steps(cpu, (int)rows) * head_size + slack;
+    at.value_units = at.values + (size_t)fv_cpu_steps(cpu, (int)rows) * fv_sum_rows(head_size) + slack;
     at.end = at.value_units + fv_round_up(head_size, slack) + slack;
     return at;
 }
@@ -122,7 +122,7 @@ static void attend_block(void *context, size_t index, int thread) {
 }
 
 void fv_cpu_run_attention(fv_cpu_step *work) {
-    _Static_assert(sizeof(fv_softmax) + sizeof(float) * FV_ROW_BLOCK * (FV_MAX_HEAD_SIZE + 4) <=
+    _Static_assert(sizeof(fv_softmax) + sizeof(float) * FV_ROW_BLOCK * FV_MAX_HEAD_SIZE <=
                        FV_LINEAR_THREAD_BYTES,
                    "the softmax lives in a thread's tile memory");
     fv_pool_run(work->cpu->pool, (size_t)head_count(work->input) * work->cpu->row_block_count, attend_block,

@@ -52,7 +52,7 @@ static inline void *fv_cpu_thread_memory(const fv_cpu *cpu, int thread) {
 }
 
 static inline int fv_cpu_steps(const fv_cpu *cpu, int depth) {
-    return (int)fv_ceil_div(depth, cpu->kernels->values_per_word);
+    return fv_steps(depth, cpu->kernels->values_per_word, cpu->kernels->step_grain);
 }
 
 /* ---- weights.c: [panel, depth block] panels ---- */

@@ -9,6 +9,7 @@
 #ifndef FV_CPU_KERNELS_H
 #define FV_CPU_KERNELS_H
 
+#include "base/arith.h"
 #include "base/isa.h"
 #include "plan/plan.h"
 
@@ -24,6 +25,11 @@
 #define FV_TILE_STRIDE (FV_DEPTH_BLOCK + 2 * FV_MAX_PANEL_WIDTH + 16)
 
 typedef uint32_t fv_word;
+
+/* Words along a depth. Those that only fill up the last grain are zeros. */
+static inline int fv_steps(int depth, int values_per_word, int step_grain) {
+    return (int)fv_round_up(fv_ceil_div(depth, values_per_word), step_grain);
+}
 
 /* A panel is its columns' units, then [steps, panel_width] words. */
 static inline size_t fv_panel_words(int panel_width, int steps) {
@@ -44,12 +50,17 @@ typedef struct fv_product {
     const fv_word *next_panel; /* to prefetch during the last one */
 } fv_product;
 
+static inline const fv_word *fv_panel_after(const fv_product *product, int index) {
+    return index + 1 < product->panel_count ? product->panels + (index + 1) * product->panel_stride
+                                            : product->next_panel;
+}
+
 /* One head of one block of rows, packed for attention. */
 typedef struct fv_head_block {
     fv_word *queries; /* panels */
     fv_word *keys;    /* [rows, steps] */
     float *key_units;
-    fv_word *values; /* [rows / values_per_word, head_size] */
+    fv_word *values; /* fv_sum_rows(head_size) words for each step along the rows, in the table's own order */
     float *value_units;
     int rows;
 } fv_head_block;
@@ -63,13 +74,13 @@ typedef struct fv_softmax {
 } fv_softmax;
 
 static inline size_t fv_sum_rows(int head_size) {
-    return (size_t)head_size + 4; /* a last tile may pass the head by three rows */
+    return fv_round_up(head_size, 16); /* a last tile may pass the head */
 }
 
 typedef struct fv_kernels {
     const char *name;
     fv_isa isa;
-    int values_per_word, tile_rows, panel_width;
+    int values_per_word, step_grain, tile_rows, panel_width;
 
     /* Packers may write up to one vector past the end of a row. */
     void (*pack_row)(const float *values, int count, fv_word *words, float *unit);

@@ -1,22 +1,6 @@
 /* Attention with an online softmax, worked transposed: scores are [keys, queries] and sums [head, queries].
  * The head then lies along the depth of one product and the rows of the other, and neither is padded. */
 
-INLINE void score_with(const fv_head_block *keys, const fv_word *panel, const int steps, float *scores) {
-    for (size_t key = 0; key < (size_t)keys->rows; key += TILE_ROWS)
-        multiply_tile(TILE_ROWS,
-                      (tile_operands){keys->keys + key * steps, steps, 1, keys->key_units + key, panel, steps,
-                                      scores + key * PANEL_WIDTH, PANEL_WIDTH, false});
-}
-
-static void score(const fv_head_block *keys, const fv_word *panel, int head_size, float *scores) {
-    switch (head_size) {
-    case 64: score_with(keys, panel, 64 / VALUES_PER_WORD, scores); break;
-    case 72: score_with(keys, panel, 72 / VALUES_PER_WORD, scores); break;
-    case 80: score_with(keys, panel, 80 / VALUES_PER_WORD, scores); break;
-    default: score_with(keys, panel, (int)fv_ceil_div(head_size, VALUES_PER_WORD), scores);
-    }
-}
-
 INLINE floats highest_score(const float *scores, int keys) {
     floats chains[4] = {load(scores), load(scores), load(scores), load(scores)};
     int key = 0;
@@ -49,6 +33,8 @@ INLINE floats weigh(float *scores, int keys, floats peak, floats highest, fv_wor
             store(to + key / VALUES_PER_WORD * PANEL_WIDTH, (floats)make_words(first, second, splat(1)));
         }
     }
+    for (int step = (int)fv_ceil_div(keys, VALUES_PER_WORD); step < steps_for(keys); step++)
+        store(to + step * PANEL_WIDTH, splat(0));
     if (HAS_UNITS) {
         const floats heaviest = exponential(highest - peak);
         const floats unit = column_unit(total * heaviest, heaviest), factor = 1.0f / unit;
@@ -81,24 +67,10 @@ static void update_softmax(fv_softmax *softmax, int query, int keys, int head_si
     }
 }
 
-static void add_values(const fv_head_block *keys, const fv_word *weights, int head_size, float *sum_rows) {
-    const int steps = (int)fv_ceil_div(keys->rows, VALUES_PER_WORD), third = TILE_ROWS / 3;
-    for (int row = 0; row < head_size; row += TILE_ROWS) {
-        const tile_operands t = {keys->values + row,           1,           head_size,
-                                 keys->value_units + row,      weights,     steps,
-                                 sum_rows + row * PANEL_WIDTH, PANEL_WIDTH, true};
-        if (head_size - row > 2 * third)
-            multiply_tile(TILE_ROWS, t);
-        else if (head_size - row > third)
-            multiply_tile(2 * third, t);
-        else
-            multiply_tile(third, t);
-    }
-}
-
 static void attend(const fv_head_block *queries, const fv_head_block *keys, int head_size, bool first,
                    fv_softmax *softmax) {
-    const size_t panel_words = fv_panel_words(PANEL_WIDTH, (int)fv_ceil_div(head_size, VALUES_PER_WORD));
+    const size_t panel_words = fv_panel_words(PANEL_WIDTH, steps_for(head_size));
+    begin_products();
     for (int query = 0; query < queries->rows; query += PANEL_WIDTH) {
         float *sum_rows = softmax->sums + query * fv_sum_rows(head_size);
         if (first)
@@ -107,4 +79,5 @@ static void attend(const fv_head_block *queries, const fv_head_block *keys, int 
         update_softmax(softmax, query, keys->rows, head_size, first, sum_rows);
         add_values(keys, softmax->weights, head_size, sum_rows);
     }
+    end_products();
 }

@@ -15,8 +15,14 @@ INLINE floats column_unit(floats squares, floats peak) {
     return larger(peak * (1 / COLUMN_PEAK), square_root(squares) * (1 / COLUMN_NORM));
 }
 
+INLINE int steps_for(int depth) {
+    return fv_steps(depth, VALUES_PER_WORD, STEP_GRAIN);
+}
+
 INLINE void store_words(const float *values, int count, floats factor, fv_word *to) {
     FOR_VECTORS(count, store_run(to + at / VALUES_PER_WORD, get(values + at, lanes), factor));
+    for (int at = (int)fv_round_up(count, LANES); at < steps_for(count) * VALUES_PER_WORD; at += LANES)
+        store_run(to + at / VALUES_PER_WORD, splat(0), factor);
 }
 
 static void pack_row(const float *values, int count, fv_word *to, float *unit) {
@@ -34,7 +40,7 @@ INLINE float peak_of(const float *values, int count) {
 }
 
 static void pack_panel(const float *values, size_t stride, int rows, int depth, fv_word *panel) {
-    const int steps = (int)fv_ceil_div(depth, VALUES_PER_WORD);
+    const int steps = steps_for(depth);
     if (rows < PANEL_WIDTH)
         memset(panel, 0, fv_panel_words(PANEL_WIDTH, steps) * sizeof *panel);
     for (int column = 0; column < rows; column++, values += stride) {
@@ -47,24 +53,4 @@ static void pack_panel(const float *values, size_t stride, int rows, int depth, 
         for (int step = 0; step < steps; step++)
             panel[(1 + step) * PANEL_WIDTH + column] = run[step];
     }
-}
-
-/* Values are the rows of attention's second product, whose depth is the keys. */
-static void pack_values(const float *values, size_t stride, int head_size, const fv_head_block *block) {
-    FOR_VECTORS(head_size, {
-        floats squares = {0};
-        for (int key = 0; HAS_UNITS && key < block->rows; key++) {
-            const floats x = get(values + key * stride + at, lanes);
-            squares = multiply_add(x, x, squares);
-        }
-        const floats unit = HAS_UNITS ? row_unit(squares) : splat(1), factor = 1.0f / unit;
-        store(block->value_units + at, unit);
-        for (int key = 0; key < block->rows; key += VALUES_PER_WORD) {
-            const floats first = get(values + key * stride + at, lanes);
-            const floats second =
-                key + 1 < block->rows ? get(values + (key + 1) * stride + at, lanes) : splat(0);
-            fv_word *to = block->values + (size_t)key / VALUES_PER_WORD * head_size + at;
-            put((float *)to, (floats)make_words(first, second, factor), lanes);
-        }
-    });
 }

@@ -1,6 +1,6 @@
-/* A tile from its operands to memory, and the matrix product made of tiles. */
-
-#define CACHE_LINE_WORDS 16
+/* A tile from its operands to memory, and the three products made of tiles: a linear step's, and
+ * attention's two. */
+#include "backend/cpu/kernels/inner_loop.h"
 
 typedef struct tile_operands {
     const fv_word *rows; /* word `step` of row `row` is at row * row_stride + step * step_stride */
@@ -43,8 +43,7 @@ INLINE void multiply_panels(const fv_product *product, const bool accumulate) {
         fv_ceil_div(fv_panel_words(PANEL_WIDTH, product->steps), tiles * CACHE_LINE_WORDS);
     for (int index = 0; index < product->panel_count; index++) {
         const fv_word *panel = product->panels + index * product->panel_stride;
-        const fv_word *ahead =
-            index + 1 < product->panel_count ? panel + product->panel_stride : product->next_panel;
+        const fv_word *ahead = fv_panel_after(product, index);
         for (size_t row = 0; row < tiles * TILE_ROWS; row += TILE_ROWS) {
             float *out = product->tile + row * FV_TILE_STRIDE + (size_t)index * PANEL_WIDTH;
             for (size_t line = 0; line < lines_per_tile; line++, ahead += CACHE_LINE_WORDS)
@@ -66,3 +65,58 @@ static void multiply(const fv_product *product) {
     else
         multiply_panels(product, false);
 }
+
+INLINE void score_with(const fv_head_block *keys, const fv_word *panel, const int steps, float *scores) {
+    for (size_t key = 0; key < (size_t)keys->rows; key += TILE_ROWS)
+        multiply_tile(TILE_ROWS,
+                      (tile_operands){keys->keys + key * steps, steps, 1, keys->key_units + key, panel, steps,
+                                      scores + key * PANEL_WIDTH, PANEL_WIDTH, false});
+}
+
+static void score(const fv_head_block *keys, const fv_word *panel, int head_size, float *scores) {
+    switch (head_size) {
+    case 64: score_with(keys, panel, 64 / VALUES_PER_WORD, scores); break;
+    case 72: score_with(keys, panel, 72 / VALUES_PER_WORD, scores); break;
+    case 80: score_with(keys, panel, 80 / VALUES_PER_WORD, scores); break;
+    default: score_with(keys, panel, steps_for(head_size), scores);
+    }
+}
+
+/* Values are the rows of attention's second product, whose depth is the keys. */
+static void pack_values(const float *values, size_t stride, int head_size, const fv_head_block *block) {
+    FOR_VECTORS(head_size, {
+        floats squares = {0};
+        for (int key = 0; HAS_UNITS && key < block->rows; key++) {
+            const floats x = get(values + key * stride + at, lanes);
+            squares = multiply_add(x, x, squares);
+        }
+        const floats unit = HAS_UNITS ? row_unit(squares) : splat(1), factor = 1.0f / unit;
+        store(block->value_units + at, unit);
+        for (int key = 0; key < block->rows; key += VALUES_PER_WORD) {
+            const floats first = get(values + key * stride + at, lanes);
+            const floats second =
+                key + 1 < block->rows ? get(values + (key + 1) * stride + at, lanes) : splat(0);
+            fv_word *to = block->values + (size_t)key / VALUES_PER_WORD * head_size + at;
+            put((float *)to, (floats)make_words(first, second, factor), lanes);
+        }
+    });
+}
+
+static void add_values(const fv_head_block *keys, const fv_word *weights, int head_size, float *sum_rows) {
+    const int steps = steps_for(keys->rows), third = TILE_ROWS / 3;
+    for (int row = 0; row < head_size; row += TILE_ROWS) {
+        const tile_operands t = {keys->values + row,           1,           head_size,
+                                 keys->value_units + row,      weights,     steps,
+                                 sum_rows + row * PANEL_WIDTH, PANEL_WIDTH, true};
+        if (head_size - row > 2 * third)
+            multiply_tile(TILE_ROWS, t);
+        else if (head_size - row > third)
+            multiply_tile(2 * third, t);
+        else
+            multiply_tile(third, t);
+    }
+}
+
+INLINE void begin_products(void) {}
+
+INLINE void end_products(void) {}

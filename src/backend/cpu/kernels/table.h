@@ -3,13 +3,23 @@
 #include <math.h>
 
 #define PANEL_WIDTH (2 * LANES)
+#define CACHE_LINE_WORDS 16
+
+#if defined(WITH_AMX)
+#undef TILE_ROWS
+#define TILE_ROWS 32
+#define STEP_GRAIN 16
+#define PRODUCTS "backend/cpu/kernels/product_amx.h"
+#else
+#define STEP_GRAIN 1
+#define PRODUCTS "backend/cpu/kernels/product.h"
+#endif
 
 #include "backend/cpu/kernels/functions.h"
-#include "backend/cpu/kernels/inner_loop.h"
 
 #include "backend/cpu/kernels/pack.h"
-#include "backend/cpu/kernels/product.h"
 #include "backend/cpu/kernels/rowwise.h"
+#include PRODUCTS
 
 #include "backend/cpu/kernels/attend.h"
 
@@ -18,6 +28,7 @@
         .name = #set " " #format,                                                                            \
         .isa = (level),                                                                                      \
         .values_per_word = VALUES_PER_WORD,                                                                  \
+        .step_grain = STEP_GRAIN,                                                                            \
         .tile_rows = TILE_ROWS,                                                                              \
         .panel_width = PANEL_WIDTH,                                                                          \
         .pack_row = pack_row,                                                                                \
