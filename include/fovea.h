@@ -33,6 +33,8 @@ extern "C" {
 #define FOVEA_MAX_ASPECT_RATIO 200
 #define FOVEA_MAX_TOKENS 16384
 
+#define FOVEA_VULKAN_TIERS 3
+
 /* "MAJOR.MINOR.PATCH" */
 FOVEA_API const char *fovea_version(void);
 /* What this build holds, as words separated by spaces: "cpu vulkan", "jpeg png webp". */
@@ -102,8 +104,9 @@ typedef struct fovea_settings {
     int min_tokens;      /* default 0, the model's own limit, lowered to max_tokens if that is less */
     int threads;         /* default 0: the cores that affinity and cgroup limits allow */
     int vram_budget_mib; /* the most device memory to allocate; default 0, whatever is free */
-    int profile;         /* nonzero: time each kind of step, see fovea_encoder_stages */
-    void *user;          /* handed to the callbacks */
+    int vulkan_tier; /* the highest tier of shaders to use, 1 to 3; default 0, the best that the device has */
+    int profile;     /* nonzero: time each kind of step, see fovea_encoder_stages */
+    void *user;      /* handed to the callbacks */
     void (*log)(void *user, fovea_log_level level, const char *line);
     /* Download progress. `total` is 0 while unknown; the last call for a file has done == total. */
     void (*progress)(void *user, const char *file, uint64_t done, uint64_t total);
@@ -113,7 +116,8 @@ typedef struct fovea_settings {
 FOVEA_API void fovea_default_settings(fovea_settings *settings);
 
 /* Sets one setting from text, by the name of its command-line option: ("max-tokens", "300"). The names are
- * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads and vram-budget.
+ * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, vulkan-tier and
+ * vram-budget.
  * `settings` may keep pointing at `value`. */
 FOVEA_API fovea_status fovea_settings_set(fovea_settings *settings, const char *name, const char *value,
                                           fovea_error *error);
@@ -188,7 +192,7 @@ typedef struct fovea_encoder fovea_encoder;
 typedef struct fovea_encoder_info {
     fovea_backend backend; /* never FOVEA_BACKEND_AUTO */
     const char *device;    /* the device's own name */
-    const char *kernels;   /* "avx2 int16", "cooperative matrix 16x16x16" */
+    const char *kernels;   /* "avx2 int16", "tier 2, 16x16x16 matrices" */
     int threads;
     uint64_t device_bytes;   /* device memory allocated; 0 on the CPU */
     uint64_t streamed_bytes; /* weights that are sent to the device for each picture */

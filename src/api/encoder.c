@@ -16,6 +16,7 @@ struct fovea_encoder {
     fv_pool *pool;
     fv_runner *runner;
     fv_job job; /* of the last picture */
+    uint64_t jobs_made;
     fv_scratch canvas, resizing;
     float *pooled;
     double *step_milliseconds; /* NULL unless profiling */
@@ -25,9 +26,17 @@ struct fovea_encoder {
 
 static fovea_status open_runner(fovea_encoder *encoder, const fovea_settings *settings, fovea_error *error) {
     const char *device = settings->device ? settings->device : "auto";
-    if (settings->backend > FOVEA_BACKEND_CPU || (strcmp(device, "auto") != 0 && strcmp(device, "cpu") != 0))
-        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "this build runs on the CPU alone");
-    return fv_cpu_open(&encoder->model->tower.plan, settings, encoder->pool, &encoder->runner, error);
+    const fv_plan *plan = &encoder->model->tower.plan;
+    const bool any_gpu = strcmp(device, "gpu") == 0;
+    if (!any_gpu && strcmp(device, "auto") != 0 && strcmp(device, "cpu") != 0)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the device must be auto, gpu or cpu");
+    if (settings->backend <= FOVEA_BACKEND_CPU && !any_gpu)
+        return fv_cpu_open(plan, settings, encoder->pool, &encoder->runner, error);
+#ifdef FOVEA_HAS_VULKAN
+    if (settings->backend != FOVEA_BACKEND_CUDA)
+        return fv_vulkan_open(plan, settings, encoder->pool, &encoder->runner, error);
+#endif
+    return FV_FAIL(error, FOVEA_ERROR_DEVICE, "this build has only these backends: %s", fovea_backends());
 }
 
 static fovea_status load(fovea_encoder *encoder, const char *name, const fovea_settings *settings,
@@ -37,7 +46,7 @@ static fovea_status load(fovea_encoder *encoder, const char *name, const fovea_s
     encoder->pooled = malloc(tower->info.row_width * sizeof *encoder->pooled);
     encoder->stages = malloc((FIXED_STAGES + (size_t)tower->plan.step_count) * sizeof *encoder->stages);
     if (settings->profile)
-        encoder->step_milliseconds = malloc(tower->plan.step_count * sizeof *encoder->step_milliseconds);
+        encoder->step_milliseconds = calloc(tower->plan.step_count, sizeof *encoder->step_milliseconds);
     if (!encoder->pooled || !encoder->stages || (settings->profile && !encoder->step_milliseconds))
         return FV_NO_MEMORY(error, "the encoder");
 
@@ -80,6 +89,7 @@ static fovea_status prepare(fovea_encoder *encoder, const fv_image *image, const
     fv_job *job = &encoder->job;
     if (job->canvas_width != placement->canvas_width || job->canvas_height != placement->canvas_height) {
         fv_job_free(job);
+        job->serial = ++encoder->jobs_made;
         job->canvas_width = placement->canvas_width;
         job->canvas_height = placement->canvas_height;
         const fovea_status status = tower->family->lay_out(tower, job, error);

@@ -20,6 +20,7 @@ typedef enum setting_id {
     MAX_TOKENS,
     MIN_TOKENS,
     THREADS,
+    VULKAN_TIER,
     VRAM_BUDGET,
     SETTING_COUNT
 } setting_id;
@@ -41,7 +42,8 @@ static const setting table[SETTING_COUNT] = {
     [MAX_TOKENS] = {"max-tokens", "FOVEA_MAX_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [MIN_TOKENS] = {"min-tokens", "FOVEA_MIN_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [THREADS] = {"threads", "FOVEA_THREADS", {NULL}, FV_MAX_THREADS},
-    [VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
+    [VULKAN_TIER] = {"vulkan-tier", "FOVEA_VULKAN_TIER", {NULL}, FOVEA_VULKAN_TIERS},
+[VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
 };
 
 typedef struct word_list {
@@ -101,7 +103,8 @@ static fovea_status apply(fovea_settings *settings, setting_id id, const char *v
     case MAX_TOKENS: settings->max_tokens = number; break;
     case MIN_TOKENS: settings->min_tokens = number; break;
     case THREADS: settings->threads = number; break;
-    case VRAM_BUDGET: settings->vram_budget_mib = number; break;
+    case VULKAN_TIER: settings->vulkan_tier = number; break;
+case VRAM_BUDGET: settings->vram_budget_mib = number; break;
     case SETTING_COUNT: break;
     }
     return FOVEA_OK;

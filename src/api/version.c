@@ -5,7 +5,11 @@ const char *fovea_version(void) {
 }
 
 const char *fovea_backends(void) {
+#ifdef FOVEA_HAS_VULKAN
+    return "cpu vulkan";
+#else
     return "cpu";
+#endif
 }
 
 const char *fovea_picture_formats(void) {

@@ -20,5 +20,7 @@ struct fv_runner {
 /* The plan and the pool outlive the runner. */
 fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
                          fv_runner **opened, fovea_error *error);
+fovea_status fv_vulkan_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
+                            fv_runner **opened, fovea_error *error);
 
 #endif

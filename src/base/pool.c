@@ -97,6 +97,30 @@ void fv_pool_run(fv_pool *pool, size_t count, fv_task *task, void *context) {
     pthread_mutex_unlock(&pool->lock);
 }
 
+typedef struct attempt {
+    fv_fallible_task *task;
+    void *context;
+    atomic_int status;
+    fovea_error *error;
+} attempt;
+
+static void try_task(void *context, size_t index, int thread) {
+    attempt *all = context;
+    fovea_error error;
+    int none = FOVEA_OK;
+    const fovea_status status =
+        all->status == FOVEA_OK ? all->task(all->context, index, thread, &error) : FOVEA_OK;
+    if (status != FOVEA_OK && atomic_compare_exchange_strong(&all->status, &none, status) && all->error)
+        *all->error = error;
+}
+
+fovea_status fv_pool_try(fv_pool *pool, size_t count, fv_fallible_task *task, void *context,
+                         fovea_error *error) {
+    attempt all = {task, context, FOVEA_OK, error};
+    fv_pool_run(pool, count, try_task, &all);
+    return (fovea_status)all.status;
+}
+
 fovea_status fv_pool_open(int threads, fv_pool **opened, fovea_error *error) {
     fv_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
     if (!pool)

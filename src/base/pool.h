@@ -16,6 +16,10 @@ fovea_status fv_pool_open(int threads, fv_pool **opened, fovea_error *error);
 int fv_pool_threads(const fv_pool *pool);
 /* Runs task(context, 0..count-1), handing indexes out in rising order, and returns when all are done. */
 void fv_pool_run(fv_pool *pool, size_t count, fv_task *task, void *context);
+/* The same for tasks that can fail. After a failure the rest are skipped, and one error is kept. */
+typedef fovea_status fv_fallible_task(void *context, size_t index, int thread, fovea_error *error);
+fovea_status fv_pool_try(fv_pool *pool, size_t count, fv_fallible_task *task, void *context,
+                         fovea_error *error);
 void fv_pool_close(fv_pool *pool);
 
 #endif

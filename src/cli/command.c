@@ -18,7 +18,8 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"backend", 0, "NAME", "auto, cpu, vulkan or cuda"},
     {"device", 0, "LIST", "devices in order of preference, separated by commas"},
     {"engine-device", 0, "LIST", "the cards that the text engine uses"},
-    {"vram-budget", 0, "MIB", "the most device memory to allocate"},
+    {"vulkan-tier", 0, "N", "use Vulkan shaders of at most this tier, 1 to 3"},
+{"vram-budget", 0, "MIB", "the most device memory to allocate"},
 };
 
 static const fv_option common_options[3] = {

@@ -43,7 +43,9 @@ static fovea_status choose_backend(bool gpu, fovea_settings *settings, fovea_err
     if (gpu_named && !gpu)
         return FV_MISUSE(error, "a GPU backend needs --gpu");
     if (!gpu_named)
-        settings->backend = gpu ? FOVEA_BACKEND_VULKAN : FOVEA_BACKEND_CPU;
+        settings->backend = gpu ? FOVEA_BACKEND_AUTO : FOVEA_BACKEND_CPU;
+    if (gpu && (!settings->device || strcmp(settings->device, "auto") == 0))
+        settings->device = "gpu";
     return FOVEA_OK;
 }
 
@@ -84,15 +86,28 @@ static int refuse_start(const char *model, const fovea_error *error) {
     return FV_EXIT_FAILED;
 }
 
+/* A driver does some of its work at the first use, and a GPU that cannot run should fail before READY. */
+static fovea_status warm_up(fovea_encoder *encoder, fovea_error *error) {
+    static const uint8_t grey = 128;
+    fovea_picture *picture;
+    FV_TRY(fovea_picture_from_pixels(&grey, 1, 1, 1, 0, &picture, error));
+    const fovea_status status = fovea_encode(encoder, picture, &(fovea_rows){0}, error);
+    fovea_picture_close(picture);
+    return status;
+}
+
 static int load_and_serve(const fv_arguments *arguments, const char *model) {
     fovea_settings settings;
     fovea_error error;
     if (read_settings(arguments, &settings, &error) != FOVEA_OK)
         return fv_report(&error);
     fovea_encoder *encoder = NULL;
-    if (fovea_encoder_open(model, &settings, &encoder, &error) != FOVEA_OK)
+    const bool gpu = fv_argument(arguments, "gpu");
+    if (fovea_encoder_open(model, &settings, &encoder, &error) != FOVEA_OK || (gpu && warm_up(encoder, &error) != FOVEA_OK)) {
+        fovea_encoder_close(encoder);
         return refuse_start(model, &error);
-    if (fv_argument(arguments, "gpu"))
+    }
+    if (gpu)
         fv_print_line(stderr, "fovea: the vision encoder runs on %s",
                       fovea_encoder_describe(encoder)->device);
     const int status = fv_serve(encoder);

@@ -19,6 +19,7 @@ typedef struct fv_segment {
 } fv_segment;
 
 typedef struct fv_job {
+    uint64_t serial; /* above 0, and new whenever anything below changes */
     int rows[FV_SPACE_COUNT];
     int canvas_width, canvas_height;
     fv_patch *patches; /* [patch rows] */

@@ -57,4 +57,13 @@ def _cpu_target(level: str, precision: str) -> Target:
     )
 
 
+def _vulkan_target(tier: int, precision: str) -> Target:
+    return Target(
+        name=f"vulkan{tier}-{precision}",
+        flags=("--backend", "vulkan", "--vulkan-tier", str(tier)),
+        precision=precision,
+    )
+
+
 TARGETS = [_cpu_target(level, precision) for level in CPU_LEVELS for precision in ("auto", "f32")]
+TARGETS += [_vulkan_target(1, "f32"), *(_vulkan_target(tier, "auto") for tier in (1, 2, 3))]

@@ -1,5 +1,4 @@
 /* Packs every matrix once, straight from its file. */
-#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "backend/cpu/cpu.h"
@@ -16,8 +15,6 @@ typedef struct packing {
     piece *pieces;
     float *rows; /* for each thread, one panel's */
     size_t rows_floats;
-    atomic_int status;
-    fovea_error *error;
 } packing;
 
 size_t fv_cpu_panel_stride(const fv_cpu *cpu, int depth) {
@@ -38,17 +35,13 @@ static fovea_status pack_one(const fv_cpu *cpu, int step, int index, float *valu
     return FOVEA_OK;
 }
 
-static void pack_piece(void *context, size_t index, int thread) {
-    packing *work = context;
+static fovea_status pack_piece(void *context, size_t index, int thread, fovea_error *error) {
+    const packing *work = context;
     const piece *own = &work->pieces[index];
-    for (int panel = 0; panel < own->panels && work->status == FOVEA_OK; panel++) {
-        fovea_error error;
-        int none = FOVEA_OK;
-        const fovea_status status = pack_one(work->cpu, own->step, own->first_panel + panel,
-                                             work->rows + thread * work->rows_floats, &error);
-        if (status != FOVEA_OK && atomic_compare_exchange_strong(&work->status, &none, status) && work->error)
-            *work->error = error;
-    }
+    for (int panel = 0; panel < own->panels; panel++)
+        FV_TRY(pack_one(work->cpu, own->step, own->first_panel + panel,
+                        work->rows + thread * work->rows_floats, error));
+    return FOVEA_OK;
 }
 
 /* Gives each matrix its place and cuts it into pieces, which are only counted when there is no array yet. */
@@ -73,20 +66,21 @@ static size_t cut_pieces(fv_cpu *cpu, packing *work, size_t *words) {
 }
 
 fovea_status fv_cpu_pack_weights(fv_cpu *cpu, fovea_error *error) {
-    packing work = {.cpu = cpu, .error = error};
+    packing work = {.cpu = cpu};
     size_t words;
     const size_t count = cut_pieces(cpu, &work, &words);
     work.pieces = fv_alloc_aligned(count * sizeof *work.pieces);
     work.rows = fv_alloc_aligned(fv_pool_threads(cpu->pool) * work.rows_floats * sizeof(float));
     cpu->weights = fv_alloc_aligned(words * sizeof(fv_word));
+    fovea_status status;
     if (work.pieces && work.rows && cpu->weights) {
         cut_pieces(cpu, &work, &words);
-        fv_pool_run(cpu->pool, count, pack_piece, &work);
+        status = fv_pool_try(cpu->pool, count, pack_piece, &work, error);
     } else {
-        work.status = FV_FAIL(error, FOVEA_ERROR_MEMORY, "out of memory for %zu MiB of weights",
-                              words * sizeof(fv_word) / FV_MIB);
+        status = FV_FAIL(error, FOVEA_ERROR_MEMORY, "out of memory for %zu MiB of weights",
+                         words * sizeof(fv_word) / FV_MIB);
     }
     free(work.pieces);
     free(work.rows);
-    return (fovea_status)work.status;
+    return status;
 }

@@ -1,0 +1,56 @@
+set(FOVEA_VULKAN AUTO CACHE STRING "Build the Vulkan backend: AUTO, ON or OFF")
+if(NOT FOVEA_VULKAN)
+  return()
+endif()
+
+# scripts/common.sh puts a recent compiler here when the system's is too old.
+if(DEFINED ENV{XDG_CACHE_HOME})
+  set(caches $ENV{XDG_CACHE_HOME})
+else()
+  set(caches $ENV{HOME}/.cache)
+endif()
+find_program(FOVEA_GLSLC glslc HINTS ${caches}/fovea/vulkan/bin $ENV{VULKAN_SDK}/bin)
+find_path(FOVEA_VULKAN_HEADERS vulkan/vulkan_core.h HINTS $ENV{VULKAN_SDK}/include)
+if(NOT FOVEA_GLSLC OR NOT FOVEA_VULKAN_HEADERS)
+  set(advice "The Vulkan backend needs glslc and Vulkan's headers: install glslc and libvulkan-dev")
+  if(FOVEA_VULKAN STREQUAL "AUTO")
+    message(WARNING "${advice}. Building without it.")
+    return()
+  endif()
+  message(FATAL_ERROR "${advice}.")
+endif()
+
+set(folder ${CMAKE_CURRENT_SOURCE_DIR}/shaders)
+execute_process(COMMAND ${FOVEA_GLSLC} --target-env=vulkan1.3 -O ${folder}/probe.comp -o ${CMAKE_CURRENT_BINARY_DIR}/trial.spv
+                RESULT_VARIABLE trial_failed OUTPUT_QUIET ERROR_QUIET)
+if(trial_failed)
+  set(matrix_shaders 0)
+  message(WARNING "${FOVEA_GLSLC} is too old for cooperative matrices, so only tier 1 is built, which is several "
+                  "times slower on recent GPUs. Install shaderc 2023.6 or later (conda-forge's shaderc, or the "
+                  "Vulkan SDK) and give it as -DFOVEA_GLSLC=PATH.")
+else()
+  set(matrix_shaders 1)
+endif()
+
+fovea_module(vulkan api.c cache.c constants.c device.c engine.c facts.c inputs.c launch.c layout.c memory.c narrow.c
+  pipelines.c probe.c residency.c run.c runner.c shaders.c tuning.c weights.c)
+fovea_isa_sources(fovea_vulkan avx2 narrow_avx2.c)
+target_include_directories(fovea_vulkan SYSTEM PUBLIC ${FOVEA_VULKAN_HEADERS})
+target_include_directories(fovea_vulkan PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_definitions(fovea_vulkan PRIVATE FOVEA_MATRIX_SHADERS=${matrix_shaders})
+target_link_libraries(fovea_vulkan PUBLIC ${CMAKE_DL_LIBS})
+
+file(GLOB shader_headers CONFIGURE_DEPENDS shaders/*.glsl)
+function(fovea_shaders environment)
+  foreach(name ${ARGN})
+    add_custom_command(OUTPUT ${name}.inc
+      COMMAND ${FOVEA_GLSLC} --target-env=${environment} -O -Werror -mfmt=c ${folder}/${name}.comp -o ${name}.inc
+      DEPENDS ${folder}/${name}.comp ${shader_headers} VERBATIM)
+    target_sources(fovea_vulkan PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${name}.inc)
+  endforeach()
+endfunction()
+
+fovea_shaders(vulkan1.2 patches gather norm linear_plain attention_plain)
+if(matrix_shaders)
+  fovea_shaders(vulkan1.3 linear_matrix attention_matrix probe linear_lanes attention_lanes)
+endif()

@@ -1,0 +1,58 @@
+#include "backend/vulkan/api.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error) {
+    switch (result) {
+    case VK_SUCCESS: return FOVEA_OK;
+    case VK_ERROR_OUT_OF_HOST_MEMORY:
+        return FV_FAIL(error, FOVEA_ERROR_MEMORY, "the Vulkan driver ran out of host memory while %s", doing);
+    case VK_ERROR_OUT_OF_DEVICE_MEMORY:
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the GPU ran out of memory while %s", doing);
+    case VK_ERROR_DEVICE_LOST:
+        return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "the GPU was lost (reset or removed) while %s", doing);
+    case VK_TIMEOUT: return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "the GPU stopped answering while %s", doing);
+    default: return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "Vulkan error %d while %s", (int)result, doing);
+    }
+}
+
+/* The loader is never closed: drivers leave threads and exit handlers behind. */
+static PFN_vkGetInstanceProcAddr open_loader(void) {
+    void *loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *symbol = loader ? dlsym(loader, "vkGetInstanceProcAddr") : NULL;
+    PFN_vkGetInstanceProcAddr find;
+    memcpy(&find, &symbol, sizeof find);
+    return find;
+}
+
+fovea_status fv_vk_api_open(fv_vk_api *vk, fovea_error *error) {
+    *vk = (fv_vk_api){0};
+    const PFN_vkGetInstanceProcAddr find = open_loader();
+    if (!find)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the Vulkan loader, libvulkan.so.1, is not installed");
+    const VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pApplicationName = "fovea",
+                                           .apiVersion = VK_API_VERSION_1_3};
+    const VkInstanceCreateInfo create = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
+    const VkResult result =
+        ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&create, NULL, &vk->instance);
+    if (result != VK_SUCCESS) {
+        vk->instance = VK_NULL_HANDLE;
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "no Vulkan driver starts (error %d)", (int)result);
+    }
+    bool complete = true;
+#define FV_FIND(name) complete &= (vk->name = (PFN_vk##name)find(vk->instance, "vk" #name)) != NULL;
+    FV_VULKAN_FUNCTIONS(FV_FIND)
+    vk->GetMatrixProperties = (PFN_vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR)find(
+        vk->instance, "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR");
+    if (complete)
+        return FOVEA_OK;
+    fv_vk_api_close(vk);
+    return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the Vulkan loader is older than version 1.2");
+}
+
+void fv_vk_api_close(fv_vk_api *vk) {
+    if (vk->instance && vk->DestroyInstance)
+        vk->DestroyInstance(vk->instance, NULL);
+    vk->instance = VK_NULL_HANDLE;
+}

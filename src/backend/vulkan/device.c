@@ -1,0 +1,147 @@
+#include "backend/vulkan/device.h"
+
+#include "base/arith.h"
+
+#define MAX_FAMILIES 32
+/* Far beyond any watchdog. A software device has none, and may really take this long. */
+#define PATIENCE_NANOSECONDS (120 * (uint64_t)1000000000)
+
+/* A family that has `wanted`, and of those the one with the fewest other duties: compute beside the desktop's
+ * graphics, copies on the copy engine. */
+static uint32_t choose_family(const VkQueueFamilyProperties *families, uint32_t count, VkQueueFlags wanted,
+                              VkQueueFlags forbidden) {
+    uint32_t best = count;
+    for (uint32_t i = 0; i < count; i++)
+        if (families[i].queueFlags & wanted && !(families[i].queueFlags & forbidden) &&
+            (best == count ||
+             __builtin_popcount(families[i].queueFlags) < __builtin_popcount(families[best].queueFlags)))
+            best = i;
+    return best;
+}
+
+static fovea_status choose_families(fv_vk_device *device, fovea_error *error) {
+    VkQueueFamilyProperties families[MAX_FAMILIES];
+    uint32_t count = MAX_FAMILIES;
+    device->vk->GetPhysicalDeviceQueueFamilyProperties(device->facts->handle, &count, families);
+    device->compute.family = choose_family(families, count, VK_QUEUE_COMPUTE_BIT, 0);
+    if (device->compute.family == count)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "%s has no compute queue",
+                       device->facts->properties.deviceName);
+    const uint32_t copying =
+        choose_family(families, count, VK_QUEUE_TRANSFER_BIT, VK_QUEUE_COMPUTE_BIT | VK_QUEUE_GRAPHICS_BIT);
+    device->transfer.family = copying < count ? copying : device->compute.family;
+    device->timestamp_bits = families[device->compute.family].timestampValidBits;
+    return FOVEA_OK;
+}
+
+static VkResult create_device(fv_vk_device *device, int tier) {
+    const float priority = 0.5f;
+    VkDeviceQueueCreateInfo queues[2] = {{VK_TYPE(DEVICE_QUEUE_CREATE_INFO),
+                                          .queueFamilyIndex = device->compute.family, .queueCount = 1,
+                                          .pQueuePriorities = &priority}};
+    queues[1] = queues[0];
+    queues[1].queueFamilyIndex = device->transfer.family;
+
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
+        VK_TYPE(PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR), .cooperativeMatrix = true};
+    VkPhysicalDeviceVulkan13Features subgroups = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_FEATURES),
+                                                  .pNext = &matrices, .subgroupSizeControl = true,
+                                                  .computeFullSubgroups = true, .maintenance4 = true};
+    VkPhysicalDeviceVulkan12Features core = {
+        VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .pNext = tier >= 2 ? &subgroups : NULL,
+        .timelineSemaphore = true, .shaderFloat16 = tier >= 2, .vulkanMemoryModel = tier >= 2};
+    const char *const extension = "VK_KHR_cooperative_matrix";
+    const VkDeviceCreateInfo create = {VK_TYPE(DEVICE_CREATE_INFO),
+                                       .pNext = &core,
+                                       .queueCreateInfoCount =
+                                           device->compute.family == device->transfer.family ? 1 : 2,
+                                       .pQueueCreateInfos = queues,
+                                       .enabledExtensionCount = tier >= 2,
+                                       .ppEnabledExtensionNames = &extension};
+    VkDevice handle;
+    const VkResult result = device->vk->CreateDevice(device->facts->handle, &create, NULL, &handle);
+    device->handle = result == VK_SUCCESS ? handle : VK_NULL_HANDLE;
+    return result;
+}
+
+static fovea_status open_queue(const fv_vk_device *device, fv_vk_queue *queue, fovea_error *error) {
+    const fv_vk_api *vk = device->vk;
+    const char *doing = "making a queue";
+    vk->GetDeviceQueue(device->handle, queue->family, 0, &queue->handle);
+    const VkCommandPoolCreateInfo pool = {VK_TYPE(COMMAND_POOL_CREATE_INFO),
+                                          .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
+                                          .queueFamilyIndex = queue->family};
+    VK_TRY(vk->CreateCommandPool(device->handle, &pool, NULL, &queue->pool), doing, error);
+    const VkCommandBufferAllocateInfo commands = {VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO),
+                                                  .commandPool = queue->pool,
+                                                  .commandBufferCount = FV_VK_IN_FLIGHT};
+    VK_TRY(vk->AllocateCommandBuffers(device->handle, &commands, queue->commands), doing, error);
+    const VkSemaphoreTypeCreateInfo type = {VK_TYPE(SEMAPHORE_TYPE_CREATE_INFO),
+                                            .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
+    const VkSemaphoreCreateInfo semaphore = {VK_TYPE(SEMAPHORE_CREATE_INFO), .pNext = &type};
+    return fv_vk_check(vk->CreateSemaphore(device->handle, &semaphore, NULL, &queue->timeline), doing, error);
+}
+
+fovea_status fv_vk_device_open(const fv_vk_api *vk, const fv_vk_facts *facts, int tier, fv_vk_device *device,
+                               fovea_error *error) {
+    *device = (fv_vk_device){.vk = vk, .facts = facts};
+    FV_TRY(choose_families(device, error));
+    VK_TRY(create_device(device, tier), "opening the device", error);
+    FV_TRY(open_queue(device, &device->compute, error));
+    return open_queue(device, &device->transfer, error);
+}
+
+void fv_vk_device_close(fv_vk_device *device) {
+    if (!device->handle)
+        return;
+    const fv_vk_queue *queues[] = {&device->compute, &device->transfer};
+    for (size_t i = 0; i < FV_COUNT(queues); i++) {
+        device->vk->DestroySemaphore(device->handle, queues[i]->timeline, NULL);
+        device->vk->DestroyCommandPool(device->handle, queues[i]->pool, NULL);
+    }
+    device->vk->DestroyDevice(device->handle, NULL);
+    device->handle = VK_NULL_HANDLE;
+}
+
+fovea_status fv_vk_wait(const fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+                        fovea_error *error) {
+    const VkSemaphoreWaitInfo wait = {VK_TYPE(SEMAPHORE_WAIT_INFO), .semaphoreCount = 1,
+                                      .pSemaphores = &queue->timeline, .pValues = &submission};
+    const bool software = device->facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    return fv_vk_check(
+        device->vk->WaitSemaphores(device->handle, &wait, software ? UINT64_MAX : PATIENCE_NANOSECONDS),
+        "running", error);
+}
+
+fovea_status fv_vk_begin(const fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
+                         fovea_error *error) {
+    if (queue->submitted >= FV_VK_IN_FLIGHT)
+        FV_TRY(fv_vk_wait(device, queue, queue->submitted + 1 - FV_VK_IN_FLIGHT, error));
+    *commands = queue->commands[queue->submitted % FV_VK_IN_FLIGHT];
+    const VkCommandBufferBeginInfo begin = {VK_TYPE(COMMAND_BUFFER_BEGIN_INFO),
+                                            .flags = VK_COMMAND_BUFFER_USAGE_ONE_TIME_SUBMIT_BIT};
+    return fv_vk_check(device->vk->BeginCommandBuffer(*commands, &begin), "recording commands", error);
+}
+
+fovea_status fv_vk_submit(fv_vk_device *device, fv_vk_queue *queue, uint64_t after, fovea_error *error) {
+    const VkCommandBuffer *commands = &queue->commands[queue->submitted % FV_VK_IN_FLIGHT];
+    VK_TRY(device->vk->EndCommandBuffer(*commands), "recording commands", error);
+    const fv_vk_queue *other = queue == &device->compute ? &device->transfer : &device->compute;
+    const uint64_t own = queue->submitted + 1;
+    const VkPipelineStageFlags stages = VK_PIPELINE_STAGE_ALL_COMMANDS_BIT;
+    const VkTimelineSemaphoreSubmitInfo values = {
+        VK_TYPE(TIMELINE_SEMAPHORE_SUBMIT_INFO), .waitSemaphoreValueCount = after != 0,
+        .pWaitSemaphoreValues = &after, .signalSemaphoreValueCount = 1, .pSignalSemaphoreValues = &own};
+    const VkSubmitInfo submit = {VK_TYPE(SUBMIT_INFO),
+                                 .pNext = &values,
+                                 .waitSemaphoreCount = after != 0,
+                                 .pWaitSemaphores = &other->timeline,
+                                 .pWaitDstStageMask = &stages,
+                                 .commandBufferCount = 1,
+                                 .pCommandBuffers = commands,
+                                 .signalSemaphoreCount = 1,
+                                 .pSignalSemaphores = &queue->timeline};
+    VK_TRY(device->vk->QueueSubmit(queue->handle, 1, &submit, VK_NULL_HANDLE), "submitting work", error);
+    queue->submitted = own;
+    return FOVEA_OK;
+}

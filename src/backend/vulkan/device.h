@@ -1,0 +1,60 @@
+/* A logical device: its two queues, and buffers counted against a limit. */
+#ifndef FV_VULKAN_DEVICE_H
+#define FV_VULKAN_DEVICE_H
+
+#include "backend/vulkan/facts.h"
+
+/* Command buffers of one queue. Reusing them in turn also bounds how far the host runs ahead. */
+#define FV_VK_IN_FLIGHT 8
+
+/* Submission n signals the value n. */
+typedef struct fv_vk_queue {
+    VkQueue handle;
+    uint32_t family;
+    VkCommandPool pool;
+    VkCommandBuffer commands[FV_VK_IN_FLIGHT];
+    VkSemaphore timeline;
+    uint64_t submitted;
+} fv_vk_queue;
+
+typedef struct fv_vk_device {
+    const fv_vk_api *vk;
+    const fv_vk_facts *facts;
+    VkDevice handle;
+    fv_vk_queue compute, transfer; /* on one VkQueue where there is no family for transfers alone */
+    uint32_t timestamp_bits;
+    VkDeviceSize allocated, limit; /* of device memory */
+} fv_vk_device;
+
+/* Enables what the tier needs. The device needs closing after a failure too. */
+fovea_status fv_vk_device_open(const fv_vk_api *vk, const fv_vk_facts *facts, int tier, fv_vk_device *device,
+                               fovea_error *error);
+void fv_vk_device_close(fv_vk_device *device);
+
+/* Starts the command buffer of the queue's next submission. */
+fovea_status fv_vk_begin(const fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
+                         fovea_error *error);
+/* It starts once the other queue has finished submission `after`; 0 does not wait. */
+fovea_status fv_vk_submit(fv_vk_device *device, fv_vk_queue *queue, uint64_t after, fovea_error *error);
+fovea_status fv_vk_wait(const fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+                        fovea_error *error);
+
+/* ---- memory.c ---- */
+
+typedef enum fv_vk_place { FV_VK_ON_DEVICE, FV_VK_ON_HOST } fv_vk_place;
+
+typedef struct fv_vk_buffer {
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    VkDeviceSize size, counted;
+    unsigned char *mapped; /* on the host only */
+} fv_vk_buffer;
+
+/* The heap that buffers on the device come from. */
+uint32_t fv_vk_device_heap(const fv_vk_facts *facts);
+/* The buffer needs freeing after a failure too. */
+fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSize size, fv_vk_buffer *buffer,
+                            fovea_error *error);
+void fv_vk_free(fv_vk_device *device, fv_vk_buffer *buffer);
+
+#endif

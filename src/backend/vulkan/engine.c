@@ -1,0 +1,218 @@
+/* Loads a plan onto a device. All device memory is taken here, for the largest job. */
+#include "backend/vulkan/engine.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+/* Left free for the driver's own needs: pipelines, command buffers, page tables. */
+#define DRIVER_MARGIN (64 * FV_MIB)
+/* Until a picture has been timed, rates that the weakest devices of each kind still reach. */
+#define FIRST_DISCRETE_FLOP_PER_MILLISECOND 1e9
+#define FIRST_OTHER_FLOP_PER_MILLISECOND 1e8
+
+static int rank_type(VkPhysicalDeviceType type) {
+    switch (type) {
+    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 4;
+    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return 3;
+    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: return 2;
+    default: return type != VK_PHYSICAL_DEVICE_TYPE_CPU;
+    }
+}
+
+static fovea_status find_device(fv_vk_engine *engine, bool software_too, fovea_error *error) {
+    VkPhysicalDevice handles[FV_VK_MAX_DEVICES];
+    const uint32_t count = fv_vk_list_devices(&engine->vk, handles);
+    int best = software_too ? -1 : 0;
+    fv_set_error(error, FOVEA_ERROR_DEVICE, "Vulkan lists no GPU");
+    for (uint32_t i = 0; i < count; i++) {
+        fv_vk_facts facts;
+        fv_vk_gather_facts(&engine->vk, handles[i], &facts);
+        if (facts.lacks) {
+            fv_set_error(error, FOVEA_ERROR_DEVICE, "%s lacks %s", facts.properties.deviceName, facts.lacks);
+        } else if (rank_type(facts.properties.deviceType) > best) {
+            best = rank_type(facts.properties.deviceType);
+            engine->facts = facts;
+        }
+    }
+    return engine->facts.handle ? FOVEA_OK : FOVEA_ERROR_DEVICE;
+}
+
+static fovea_status check_binding_sizes(const fv_vk_engine *engine, fovea_error *error) {
+    size_t largest = engine->layout.largest_group;
+    for (int i = 0; i < engine->plan->buffer_count; i++)
+        largest = FV_MAX(largest, engine->layout.slots[i].bytes);
+    const size_t limit = engine->facts.properties.limits.maxStorageBufferRange;
+    if (largest > limit)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE,
+                       "%s binds at most %zu MiB at once, and this model and token limit need %zu",
+                       engine->facts.properties.deviceName, limit / FV_MIB, fv_ceil_div(largest, FV_MIB));
+    return FOVEA_OK;
+}
+
+static fovea_status fit_memory(fv_vk_engine *engine, const fovea_settings *settings, size_t *limit,
+                               fovea_error *error) {
+    const char *name = engine->facts.properties.deviceName;
+    const size_t free_bytes = fv_vk_free_bytes(&engine->facts, fv_vk_device_heap(&engine->facts));
+    const size_t usable = free_bytes - FV_MIN(free_bytes, DRIVER_MARGIN),
+                 budget = settings->vram_budget_mib * FV_MIB;
+    const bool budgeted = budget && budget <= usable;
+    const char *bound = budgeted ? "the budget allows" : "it has room for";
+    *limit = budgeted ? budget : usable;
+    if (!fv_vk_fit(&engine->layout, *limit))
+        return FV_FAIL(
+            error, FOVEA_ERROR_DEVICE,
+            "%s needs %zu MiB even with streamed weights, and %s %zu; a lower token limit needs less", name,
+            fv_ceil_div(fv_vk_streamed_need(&engine->layout), FV_MIB), bound, *limit / FV_MIB);
+    if (engine->layout.slot_count)
+        fv_log(settings, budgeted ? FOVEA_LOG_INFO : FOVEA_LOG_WARNING,
+               "streaming weights to %s: holding them all needs %zu MiB, and %s %zu", name,
+               fv_ceil_div(fv_vk_resident_need(&engine->layout), FV_MIB), bound, *limit / FV_MIB);
+    return check_binding_sizes(engine, error);
+}
+
+static fovea_status allocate_buffers(fv_vk_engine *engine, fovea_error *error) {
+    fv_vk_device *device = &engine->device;
+    const fv_vk_layout *layout = &engine->layout;
+    FV_TRY(fv_vk_allocate(device, FV_VK_ON_DEVICE, layout->arena_bytes, &engine->arena, error));
+    FV_TRY(fv_vk_allocate(device, FV_VK_ON_DEVICE, layout->constants_bytes, &engine->constants, error));
+    FV_TRY(fv_vk_allocate(device, FV_VK_ON_DEVICE, fv_vk_job_bytes(layout), &engine->job, error));
+    for (int slot = 0; slot < layout->slot_count; slot++)
+        FV_TRY(fv_vk_allocate(device, FV_VK_ON_DEVICE, layout->largest_group, &engine->slots[slot], error));
+    FV_TRY(fv_vk_allocate(device, FV_VK_ON_HOST, fv_vk_job_bytes(layout), &engine->staged_job, error));
+    /* The constants pass through it once. */
+    const size_t result_bytes = layout->slots[engine->plan->result].bytes;
+    return fv_vk_allocate(device, FV_VK_ON_HOST, FV_MAX(result_bytes, layout->constants_bytes),
+                          &engine->result, error);
+}
+
+static fovea_status make_pipelines(fv_vk_engine *engine, int tier, const fovea_settings *settings,
+                                   fv_pool *pool, fovea_error *error) {
+    FV_TRY(fv_vk_pipelines_open(&engine->device, engine->plan->step_count + 1, &engine->pipelines, error));
+    bool lanes_match = true;
+    if (tier == 3)
+        FV_TRY(fv_vk_probe_lanes(engine, pool, &lanes_match, error));
+    if (!lanes_match)
+        fv_log(settings, FOVEA_LOG_WARNING,
+               "this driver lays matrices out in an unknown way; using the slower tier 2");
+    engine->tuning =
+        fv_vk_tune(&engine->facts, engine->plan, lanes_match ? tier : 2, engine->layout.value_bytes == 4);
+    for (int step = 0; step < engine->plan->step_count; step++)
+        for (int size = 0; size < FV_VK_SIZES; size++) {
+            const fv_vk_kernel kernel = fv_vk_kernel_of(engine, step, size);
+            FV_TRY(
+                fv_vk_want_kernel(&engine->pipelines, &kernel, &engine->steps[step].pipelines[size], error));
+        }
+    FV_TRY(fv_vk_build_pipelines(&engine->pipelines, pool, error));
+    fv_vk_save_cache(&engine->pipelines, settings);
+    return FOVEA_OK;
+}
+
+static fovea_status load_weights(fv_vk_engine *engine, fv_pool *pool, fovea_error *error) {
+    fv_vk_row_facts **rows = calloc(engine->plan->step_count, sizeof(fv_vk_row_facts *));
+    if (!rows)
+        return FV_NO_MEMORY(error, "the weights' scales");
+    memset(engine->result.mapped, 0,
+           engine->result.size); /* which also maps its pages before the first picture */
+    fovea_status status = fv_vk_load_weights(engine, pool, rows, error);
+    if (status == FOVEA_OK)
+        status = fv_vk_write_constants(engine, rows, engine->result.mapped, error);
+    for (int step = 0; step < engine->plan->step_count; step++)
+        free(rows[step]);
+    free(rows);
+    FV_TRY(status);
+    fv_vk_device *device = &engine->device;
+    FV_TRY(fv_vk_send(device, &engine->result, &engine->constants, engine->layout.constants_bytes, 0, error));
+    return fv_vk_wait(device, &device->transfer, device->transfer.submitted, error);
+}
+
+static VkDescriptorBufferInfo in_arena(const fv_vk_engine *engine, int buffer) {
+    const fv_slot *slot = &engine->layout.slots[buffer];
+    return (VkDescriptorBufferInfo){engine->arena.handle, slot->offset, slot->bytes};
+}
+
+static fovea_status bind_step(fv_vk_engine *engine, int index, fovea_error *error) {
+    const fv_step *step = &engine->plan->steps[index];
+    const fv_vk_layout *layout = &engine->layout;
+    const fv_vk_step_layout *own = &layout->steps[index];
+    const fv_vk_buffer *weights = layout->groups[own->group].streamed
+                                      ? &engine->slots[fv_vk_slot_of(layout, own->group)]
+                                      : &engine->groups[own->group];
+    const VkDescriptorBufferInfo canvas = {engine->job.handle, layout->canvas.offset, layout->canvas.bytes};
+    const VkDescriptorBufferInfo buffers[FV_VK_BINDINGS] = {
+        [FV_VK_INPUT] = step->input == FV_NO_BUFFER ? canvas : in_arena(engine, step->input),
+        [FV_VK_OUTPUT] = in_arena(engine, step->output),
+        [FV_VK_CONSTANTS] = {engine->constants.handle, own->constants.offset,
+                             own->constants.bytes + FV_VK_SLACK},
+        [FV_VK_WEIGHTS] = {weights->handle, own->weights.offset, own->weights.bytes + FV_VK_SLACK},
+        [FV_VK_JOB] = {engine->job.handle, 0, layout->canvas.offset},
+    };
+    return fv_vk_bind(&engine->pipelines, buffers, &engine->steps[index].set, error);
+}
+
+static fovea_status make_clock(fv_vk_engine *engine, fovea_error *error) {
+    const VkQueryPoolCreateInfo create = {VK_TYPE(QUERY_POOL_CREATE_INFO),
+                                          .queryType = VK_QUERY_TYPE_TIMESTAMP,
+                                          .queryCount = (uint32_t)engine->plan->step_count + 1};
+    return fv_vk_check(engine->vk.CreateQueryPool(engine->device.handle, &create, NULL, &engine->timestamps),
+                       "making its clock", error);
+}
+
+fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const fovea_settings *settings,
+                               fv_pool *pool, fovea_error *error) {
+    const double start = fv_milliseconds();
+    engine->plan = plan;
+    FV_TRY(fv_vk_lay_out(plan, settings->precision, &engine->layout, error));
+    engine->steps = calloc(plan->step_count, sizeof *engine->steps);
+    engine->groups = calloc(engine->layout.group_count, sizeof *engine->groups);
+    if (!engine->steps || !engine->groups)
+        return FV_NO_MEMORY(error, "the Vulkan backend");
+
+    FV_TRY(fv_vk_api_open(&engine->vk, error));
+    FV_TRY(find_device(engine, settings->backend == FOVEA_BACKEND_VULKAN, error));
+    size_t limit;
+    FV_TRY(fit_memory(engine, settings, &limit, error));
+    const int tier = fv_vk_best_tier(&engine->facts, plan, settings);
+    FV_TRY(fv_vk_device_open(&engine->vk, &engine->facts, tier, &engine->device, error));
+    engine->device.limit = limit;
+    FV_TRY(allocate_buffers(engine, error));
+    const double opened = fv_milliseconds();
+
+    FV_TRY(make_pipelines(engine, tier, settings, pool, error));
+    const double compiled = fv_milliseconds();
+    FV_TRY(load_weights(engine, pool, error));
+    for (int step = 0; step < plan->step_count; step++)
+        FV_TRY(bind_step(engine, step, error));
+    if (settings->profile && engine->device.timestamp_bits)
+        FV_TRY(make_clock(engine, error));
+    const bool discrete = engine->facts.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
+    engine->flop_per_millisecond =
+        discrete ? FIRST_DISCRETE_FLOP_PER_MILLISECOND : FIRST_OTHER_FLOP_PER_MILLISECOND;
+    fv_log(settings, FOVEA_LOG_DEBUG, "device %.0f ms, %d pipelines %.0f ms, weights %.0f ms", opened - start,
+           engine->pipelines.count, compiled - opened, fv_milliseconds() - compiled);
+    return FOVEA_OK;
+}
+
+void fv_vk_engine_close(fv_vk_engine *engine) {
+    fv_vk_device *device = &engine->device;
+    if (device->handle) {
+        engine->vk.DeviceWaitIdle(device->handle);
+        engine->vk.DestroyQueryPool(device->handle, engine->timestamps, NULL);
+        fv_vk_pipelines_close(&engine->pipelines);
+        fv_vk_buffer *buffers[] = {&engine->arena, &engine->constants, &engine->job, &engine->staged_job,
+                                   &engine->result};
+        for (size_t i = 0; i < FV_COUNT(buffers); i++)
+            fv_vk_free(device, buffers[i]);
+        for (int slot = 0; slot < FV_VK_MAX_SLOTS; slot++)
+            fv_vk_free(device, &engine->slots[slot]);
+        for (int group = 0; group < engine->layout.group_count; group++)
+            fv_vk_free(device, &engine->groups[group]);
+        fv_vk_device_close(device);
+    }
+    fv_vk_api_close(&engine->vk);
+    fv_vk_layout_free(&engine->layout);
+    free(engine->groups);
+    free(engine->steps);
+    memset(engine, 0, sizeof *engine);
+}

@@ -1,0 +1,140 @@
+#include "backend/vulkan/facts.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+
+#define MAX_SHAPES 256
+
+uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]) {
+    uint32_t count = FV_VK_MAX_DEVICES;
+    return vk->EnumeratePhysicalDevices(vk->instance, &count, handles) >= VK_SUCCESS ? count : 0;
+}
+
+typedef struct extensions {
+    bool budget, matrix;
+} extensions;
+
+static extensions list_extensions(const fv_vk_api *vk, VkPhysicalDevice handle) {
+    extensions has = {0};
+    uint32_t count = 0;
+    vk->EnumerateDeviceExtensionProperties(handle, NULL, &count, NULL);
+    VkExtensionProperties *listed = calloc(count + 1, sizeof *listed);
+    if (!listed || vk->EnumerateDeviceExtensionProperties(handle, NULL, &count, listed) < VK_SUCCESS)
+        count = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        has.budget |= strcmp(listed[i].extensionName, "VK_EXT_memory_budget") == 0;
+        has.matrix |= strcmp(listed[i].extensionName, "VK_KHR_cooperative_matrix") == 0;
+    }
+    free(listed);
+    return has;
+}
+
+static void read_memory(const fv_vk_api *vk, fv_vk_facts *facts) {
+    VkPhysicalDeviceMemoryBudgetPropertiesEXT budget = {
+        VK_TYPE(PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT)};
+    VkPhysicalDeviceMemoryProperties2 memory = {VK_TYPE(PHYSICAL_DEVICE_MEMORY_PROPERTIES_2),
+                                                .pNext = facts->has_budget ? &budget : NULL};
+    vk->GetPhysicalDeviceMemoryProperties2(facts->handle, &memory);
+    facts->memory = memory.memoryProperties;
+    memcpy(facts->heap_budgets, budget.heapBudget, sizeof facts->heap_budgets);
+    memcpy(facts->heap_usages, budget.heapUsage, sizeof facts->heap_usages);
+}
+
+VkDeviceSize fv_vk_free_bytes(const fv_vk_facts *facts, uint32_t heap) {
+    const VkDeviceSize size = facts->memory.memoryHeaps[heap].size;
+    if (!facts->has_budget)
+        return size;
+    const VkDeviceSize budget = FV_MIN(facts->heap_budgets[heap], size);
+    return budget - FV_MIN(facts->heap_usages[heap], budget);
+}
+
+static bool is_8_or_16(uint32_t side) {
+    return side == 8 || side == 16;
+}
+
+static bool is_usable(const VkCooperativeMatrixPropertiesKHR *shape) {
+    return shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+           shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR &&
+           shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape->scope == VK_SCOPE_SUBGROUP_KHR &&
+           !shape->saturatingAccumulation && is_8_or_16(shape->MSize) && is_8_or_16(shape->NSize) &&
+           is_8_or_16(shape->KSize);
+}
+
+static void choose_shape(const fv_vk_api *vk, fv_vk_facts *facts) {
+    VkCooperativeMatrixPropertiesKHR shapes[MAX_SHAPES];
+    for (size_t i = 0; i < MAX_SHAPES; i++)
+        shapes[i] = (VkCooperativeMatrixPropertiesKHR){VK_TYPE(COOPERATIVE_MATRIX_PROPERTIES_KHR)};
+    uint32_t count = MAX_SHAPES;
+    if (!vk->GetMatrixProperties || vk->GetMatrixProperties(facts->handle, &count, shapes) < VK_SUCCESS)
+        return;
+    uint32_t mma_depths = 0;
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++) {
+        if (!is_usable(shape))
+            continue;
+        if (shape->MSize == 16 && shape->NSize == 8)
+            mma_depths |= shape->KSize;
+        if (shape->MSize * shape->NSize * shape->KSize >
+            facts->matrix_m * facts->matrix_n * facts->matrix_k) {
+            facts->matrix_m = shape->MSize;
+            facts->matrix_n = shape->NSize;
+            facts->matrix_k = shape->KSize;
+        }
+    }
+    facts->has_mma_shapes = mma_depths == (16 | 8);
+}
+
+/* Needs Vulkan 1.3. */
+static void read_matrices(const fv_vk_api *vk, extensions has, VkDriverId driver, fv_vk_facts *facts) {
+    VkPhysicalDeviceVulkan13Properties limits = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)};
+    vk->GetPhysicalDeviceProperties2(
+        facts->handle,
+        &(VkPhysicalDeviceProperties2){VK_TYPE(PHYSICAL_DEVICE_PROPERTIES_2), .pNext = &limits});
+    if (limits.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) {
+        facts->min_subgroup_size = limits.minSubgroupSize;
+        facts->max_subgroup_size = limits.maxSubgroupSize;
+    }
+
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices = {
+        VK_TYPE(PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR)};
+    VkPhysicalDeviceVulkan12Features core = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES),
+                                             .pNext = has.matrix ? &matrices : NULL};
+    vk->GetPhysicalDeviceFeatures2(
+        facts->handle, &(VkPhysicalDeviceFeatures2){VK_TYPE(PHYSICAL_DEVICE_FEATURES_2), .pNext = &core});
+
+    /* AMD's own drivers offer matrices on cards without the hardware. This dot product came with it. */
+    const bool emulated =
+        (driver == VK_DRIVER_ID_AMD_PROPRIETARY || driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
+        !limits.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+    if (matrices.cooperativeMatrix && core.shaderFloat16 && !emulated)
+        choose_shape(vk, facts);
+}
+
+void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_facts *facts) {
+    const extensions has = list_extensions(vk, handle);
+    VkPhysicalDeviceProperties2 properties = {VK_TYPE(PHYSICAL_DEVICE_PROPERTIES_2)};
+    vk->GetPhysicalDeviceProperties2(handle, &properties);
+    *facts = (fv_vk_facts){.handle = handle, .properties = properties.properties, .has_budget = has.budget};
+    read_memory(vk, facts);
+    if (facts->properties.apiVersion < VK_API_VERSION_1_2) {
+        facts->lacks = "Vulkan 1.2";
+        return;
+    }
+    VkPhysicalDeviceDriverProperties driver = {VK_TYPE(PHYSICAL_DEVICE_DRIVER_PROPERTIES)};
+    VkPhysicalDeviceSubgroupProperties subgroup = {VK_TYPE(PHYSICAL_DEVICE_SUBGROUP_PROPERTIES),
+                                                   .pNext = &driver};
+    properties.pNext = &subgroup;
+    vk->GetPhysicalDeviceProperties2(handle, &properties);
+    facts->subgroup_size = subgroup.subgroupSize;
+
+    const VkSubgroupFeatureFlags needed =
+        VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_QUAD_BIT;
+    const VkPhysicalDeviceLimits *limits = &facts->properties.limits;
+    if ((subgroup.supportedOperations & needed) != needed || subgroup.subgroupSize < 4)
+        facts->lacks = "subgroup operations";
+    else if (limits->maxComputeSharedMemorySize < 32768 || limits->maxComputeWorkGroupInvocations < 256)
+        facts->lacks = "workgroups of 256 threads with 32 KiB of shared memory";
+    else if (facts->properties.apiVersion >= VK_API_VERSION_1_3)
+        read_matrices(vk, has, driver.driverID, facts);
+}

@@ -1,0 +1,30 @@
+/* What a physical device says of itself. */
+#ifndef FV_VULKAN_FACTS_H
+#define FV_VULKAN_FACTS_H
+
+#include "backend/vulkan/api.h"
+
+#define FV_VK_MAX_DEVICES 64
+
+typedef struct fv_vk_facts {
+    VkPhysicalDevice handle;
+    VkPhysicalDeviceProperties properties;
+    VkPhysicalDeviceMemoryProperties memory;
+    VkDeviceSize heap_budgets[VK_MAX_MEMORY_HEAPS], heap_usages[VK_MAX_MEMORY_HEAPS];
+    bool has_budget;
+    const char *lacks; /* what keeps fovea from using it, or NULL */
+
+    uint32_t subgroup_size;
+    uint32_t min_subgroup_size, max_subgroup_size; /* that a pipeline may ask for; 0 if it may not ask */
+    uint32_t matrix_m, matrix_n, matrix_k;         /* float16 products with float32 sums; 0 without */
+    bool has_mma_shapes;                           /* 16x8x16 and 16x8x8 among them, as tier 3 needs */
+} fv_vk_facts;
+
+/* In the loader's order. Returns their number. */
+uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]);
+void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_facts *facts);
+
+/* What this process may still allocate in a heap. */
+VkDeviceSize fv_vk_free_bytes(const fv_vk_facts *facts, uint32_t heap);
+
+#endif

@@ -1,0 +1,97 @@
+/* From a step of the plan to a shader: its constants, its arguments and its workgroups. */
+#include <string.h>
+
+#include "backend/vulkan/engine.h"
+
+#define ROW_THREADS 64
+#define MAX_NORM_THREADS 256
+#define NORM_CHUNKS_PER_THREAD 3
+
+/* As in linear.glsl. */
+enum { ENDING_STORE, ENDING_ACCUMULATE, ENDING_ACTIVATE, ENDING_GATE, ENDING_HEADS };
+
+static fv_vk_kernel linear_kernel(fv_vk_kernel kernel, const fv_linear_step *linear,
+                                  const fv_buffer *output) {
+    fv_vk_constants *c = &kernel.constants;
+    c->activation = linear->activation;
+    if (output->kind == FV_BUFFER_HEADS) {
+        c->ending = ENDING_HEADS;
+    } else if (output->kind == FV_BUFFER_OPERAND) {
+        c->ending = linear->gated ? ENDING_GATE : ENDING_ACTIVATE;
+    } else {
+        c->ending = linear->accumulate ? ENDING_ACCUMULATE : ENDING_STORE;
+        c->aligned = (output->width | linear->weights.rows | linear->first_column) % FV_VK_CHUNK == 0;
+    }
+    return kernel;
+}
+
+fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int index, int size) {
+    const fv_step *step = &engine->plan->steps[index];
+    const fv_buffer *output = &engine->plan->buffers[step->output];
+    const fv_vk_constants *product = &engine->tuning.linear[size].constants;
+    fv_vk_constants c = {
+        .threads = ROW_THREADS, .wide = product->wide, .slab_chunks = product->slab_chunks, .head_chunks = 1};
+    switch (step->kind) {
+    case FV_STEP_PATCHES: c.size = (uint32_t)step->patches.size; return (fv_vk_kernel){FV_VK_PATCHES, c};
+    case FV_STEP_GATHER: c.aligned = output->width % FV_VK_CHUNK == 0; return (fv_vk_kernel){FV_VK_GATHER, c};
+    case FV_STEP_NORM:
+        c.size = (uint32_t)step->norm.span;
+        c.aligned = c.size % FV_VK_CHUNK == 0;
+        c.to_operand = output->kind == FV_BUFFER_OPERAND;
+        while (c.threads < MAX_NORM_THREADS && c.threads * NORM_CHUNKS_PER_THREAD * FV_VK_CHUNK < c.size)
+            c.threads *= 2;
+        return (fv_vk_kernel){FV_VK_NORM, c};
+    case FV_STEP_LINEAR: return linear_kernel(engine->tuning.linear[size], &step->linear, output);
+    default: return engine->tuning.attention;
+    }
+}
+
+static uint32_t bits_of(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Every shader's arguments start with first_group, rows and padded_rows. These are the rest. */
+#define SET_ARGUMENTS(launch, ...)                                                                           \
+    memcpy((launch).arguments + 3, (uint32_t[]){__VA_ARGS__}, sizeof((uint32_t[]){__VA_ARGS__}))
+
+fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job *job) {
+    const fv_step *step = &engine->plan->steps[index];
+    const fv_buffer *output = &engine->plan->buffers[step->output];
+    const fv_vk_layout *layout = &engine->layout;
+    const fv_vk_step_layout *own = &layout->steps[index];
+    const fv_vk_columns *columns = &layout->columns[step->output];
+    const uint32_t rows = (uint32_t)job->rows[output->space], runs = (uint32_t)(output->width / columns->run);
+    const int size = (size_t)rows * own->columns >= engine->tuning.many_results ? FV_VK_MANY : FV_VK_FEW;
+    const fv_vk_pipeline *pipeline = &engine->pipelines.each[engine->steps[index].pipelines[size]];
+    const fv_vk_constants *c = &pipeline->kernel.constants;
+
+    fv_vk_launch launch = {
+        pipeline->handle, 1, rows, 1, {0, rows, (uint32_t)fv_round_up(rows, FV_VK_ROW_GRAIN)}};
+    switch (step->kind) {
+    case FV_STEP_PATCHES:
+        SET_ARGUMENTS(launch, columns->chunks, job->canvas_width, layout->patches.offset / sizeof(fv_patch));
+        break;
+    case FV_STEP_GATHER:
+        SET_ARGUMENTS(launch, output->width, step->gather.taps, layout->taps.offset / sizeof(fv_tap));
+        break;
+    case FV_STEP_NORM:
+        launch.x = runs;
+        SET_ARGUMENTS(launch, columns->chunks, bits_of(step->norm.epsilon));
+        break;
+    case FV_STEP_LINEAR:
+        launch.x = (uint32_t)fv_ceil_div(own->columns, c->tile_columns);
+        launch.y = (uint32_t)fv_ceil_div(rows, c->tile_rows);
+        SET_ARGUMENTS(launch, own->depth / FV_VK_CHUNK / c->slab_chunks, own->weight_rows, own->columns,
+                      output->width, step->linear.first_column, step->linear.rotary ? runs / 3 * 2 : 0,
+                      layout->rotary.offset / FV_VK_QUAD_BYTES, bits_of(engine->steps[index].output_factor));
+        break;
+    case FV_STEP_ATTENTION:
+        launch.y = (uint32_t)engine->tile_count;
+        launch.z = runs;
+        SET_ARGUMENTS(launch, runs, layout->tiles.offset / FV_VK_QUAD_BYTES, columns->chunks);
+        break;
+    }
+    return launch;
+}

@@ -1,0 +1,85 @@
+/* Where a plan's buffers and weights lie on a device, and which weights stay there. It is plain arithmetic on
+ * the plan, the same for every device and tier, so it also tells how much memory a model needs. */
+#ifndef FV_VULKAN_LAYOUT_H
+#define FV_VULKAN_LAYOUT_H
+
+#include "base/arith.h"
+#include "plan/arena.h"
+
+/* Values that shaders move together. */
+#define FV_VK_CHUNK 8
+/* A uvec4. */
+#define FV_VK_QUAD_BYTES 16
+/* A product's depth, and its weight rows, are padded to a multiple of this. */
+#define FV_VK_GRAIN 64
+/* Rows of operands and heads are padded to a multiple of this. */
+#define FV_VK_ROW_GRAIN 32
+/* The last tile is read whole, so this much memory must follow operands, weights and constants. */
+#define FV_VK_SLACK ((size_t)64 << 10)
+/* What drivers may round an allocation up to. */
+#define FV_VK_PAGE ((size_t)128 << 10)
+#define FV_VK_MAX_SLOTS 3
+
+typedef struct fv_vk_range {
+    size_t offset, bytes;
+} fv_vk_range;
+
+/* The columns of an operand, or of heads. Each run, such as a head, starts a chunk. */
+typedef struct fv_vk_columns {
+    int run, run_chunks;
+    int chunks; /* in a row, with all padding */
+} fv_vk_columns;
+
+typedef struct fv_vk_step_layout {
+    int columns, weight_rows,
+        depth; /* of a linear step, with padding: results written, rows stored, their length */
+    int group;
+    fv_vk_range weights;   /* in its group */
+    fv_vk_range constants; /* in the constants' buffer */
+} fv_vk_step_layout;
+
+/* Neighbouring steps whose weights are one allocation, and stay on the device or are sent together. */
+typedef struct fv_vk_group {
+    int first_step, end_step;
+    size_t bytes;
+    bool streamed;
+} fv_vk_group;
+
+typedef struct fv_vk_layout {
+    size_t value_bytes;
+    fv_vk_columns *columns; /* for each buffer */
+    fv_slot *slots;         /* likewise */
+    fv_vk_step_layout *steps;
+    fv_vk_group *groups;
+    int group_count;
+    size_t arena_bytes, constants_bytes, largest_group;
+
+    /* One buffer holds the job, and then the canvas. */
+    fv_vk_range patches, taps, rotary, tiles, canvas;
+    int tap_count, head_size; /* as the job has them; the latter 0 without rotary steps */
+
+    int slot_count; /* places on the device that streamed groups pass through in turn */
+} fv_vk_layout;
+
+/* Every group starts out resident. The layout needs freeing after a failure too. */
+fovea_status fv_vk_lay_out(const fv_plan *plan, fovea_precision precision, fv_vk_layout *layout,
+                           fovea_error *error);
+void fv_vk_layout_free(fv_vk_layout *layout);
+
+static inline int fv_vk_chunks(int values) {
+    return (int)fv_ceil_div(values, FV_VK_CHUNK);
+}
+
+static inline size_t fv_vk_job_bytes(const fv_vk_layout *layout) {
+    return layout->canvas.offset + layout->canvas.bytes;
+}
+
+/* ---- residency.c ---- */
+
+/* Device memory with every weight resident, and with all of them streamed beside the work. */
+size_t fv_vk_resident_need(const fv_vk_layout *layout);
+size_t fv_vk_streamed_need(const fv_vk_layout *layout);
+/* Keeps as many groups resident as fit. False if even streaming does not. */
+bool fv_vk_fit(fv_vk_layout *layout, size_t limit);
+
+#endif

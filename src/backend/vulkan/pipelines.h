@@ -1,0 +1,93 @@
+/* Shaders, their specialisations, and the pipelines made of them. */
+#ifndef FV_VULKAN_PIPELINES_H
+#define FV_VULKAN_PIPELINES_H
+
+#include "backend/vulkan/device.h"
+#include "base/pool.h"
+
+typedef enum fv_vk_shader {
+    FV_VK_PATCHES,
+    FV_VK_GATHER,
+    FV_VK_NORM,
+    FV_VK_LINEAR_PLAIN,
+    FV_VK_ATTENTION_PLAIN,
+    FV_VK_LINEAR_MATRIX,
+    FV_VK_ATTENTION_MATRIX, /* tier 2 */
+    FV_VK_PROBE,
+    FV_VK_LINEAR_LANES,
+    FV_VK_ATTENTION_LANES, /* tier 3 */
+    FV_VK_SHADER_COUNT
+} fv_vk_shader;
+
+/* The shaders' specialisation constants: member n has constant_id n. */
+typedef struct fv_vk_constants {
+    uint32_t threads, wide, slab_chunks, subgroup, aligned;
+    union {
+        uint32_t tile_rows, size; /* size: of a patch, or of a norm's span */
+    };
+    union {
+        uint32_t tile_columns, tile_keys;
+    };
+    uint32_t part_rows;
+    union {
+        uint32_t part_columns, step_keys;
+    };
+    uint32_t m, n, k, head_chunks;
+    union {
+        uint32_t ending, to_operand;
+    };
+    uint32_t activation, stages;
+} fv_vk_constants;
+
+/* `constants.subgroup` is 0 where the shader works with any size. */
+typedef struct fv_vk_kernel {
+    fv_vk_shader shader;
+    fv_vk_constants constants;
+} fv_vk_kernel;
+
+enum { FV_VK_INPUT, FV_VK_OUTPUT, FV_VK_CONSTANTS, FV_VK_WEIGHTS, FV_VK_JOB, FV_VK_BINDINGS };
+#define FV_VK_ARGUMENT_WORDS 12
+
+typedef struct fv_vk_pipeline {
+    fv_vk_kernel kernel;
+    VkPipeline handle;
+    VkResult result;
+} fv_vk_pipeline;
+
+typedef struct fv_vk_pipelines {
+    const fv_vk_device *device;
+    VkDescriptorSetLayout set_layout;
+    VkPipelineLayout layout;
+    VkDescriptorPool set_pool;
+    VkPipelineCache cache;
+    uint64_t cache_checksum; /* of what was loaded */
+    fv_vk_pipeline *each;
+    int count, built;
+} fv_vk_pipelines;
+
+/* With room for `sets` descriptor sets. They need closing after a failure too. */
+fovea_status fv_vk_pipelines_open(const fv_vk_device *device, int sets, fv_vk_pipelines *pipelines,
+                                  fovea_error *error);
+void fv_vk_pipelines_close(fv_vk_pipelines *pipelines);
+
+/* Gives the kernel's index in `each`, adding it if it is new. */
+fovea_status fv_vk_want_kernel(fv_vk_pipelines *pipelines, const fv_vk_kernel *kernel, int *index,
+                               fovea_error *error);
+/* Compiles those added since the last call, side by side. */
+fovea_status fv_vk_build_pipelines(fv_vk_pipelines *pipelines, fv_pool *pool, fovea_error *error);
+fovea_status fv_vk_bind(const fv_vk_pipelines *pipelines,
+                        const VkDescriptorBufferInfo buffers[FV_VK_BINDINGS], VkDescriptorSet *set,
+                        fovea_error *error);
+
+/* ---- shaders.c ---- */
+
+/* The highest tier that the shader compiler could build. */
+int fv_vk_built_tier(void);
+VkShaderModuleCreateInfo fv_vk_shader_code(fv_vk_shader shader);
+
+/* ---- cache.c: the driver's compiled pipelines on disk. It only saves time, so nothing here fails. ---- */
+
+void fv_vk_load_cache(fv_vk_pipelines *pipelines);
+void fv_vk_save_cache(const fv_vk_pipelines *pipelines, const fovea_settings *settings);
+
+#endif

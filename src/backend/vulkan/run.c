@@ -1,0 +1,193 @@
+/* One picture: steps are recorded and submitted as the device works, while streamed weights go ahead of them.
+ */
+#include <math.h>
+
+#include "backend/vulkan/engine.h"
+#include "base/clock.h"
+
+/* Drivers reset a device whose submission takes 2 s. The size of ours follows the rate last measured. */
+#define SUBMISSION_MILLISECONDS 100
+#define SMALLEST_SUBMISSION_FLOP 5e9
+/* The least that Vulkan allows a device. */
+#define MAX_WORKGROUPS 65535
+
+typedef struct recording {
+    fv_vk_engine *engine;
+    VkCommandBuffer commands;
+    uint64_t after; /* the transfer that this submission needs */
+    double flop, flop_limit;
+    int next_to_send;                   /* group */
+    uint64_t filled[FV_VK_MAX_SLOTS];   /* the transfer that last filled each slot */
+    uint64_t released[FV_VK_MAX_SLOTS]; /* the compute submission that last read it */
+    bool occupied[FV_VK_MAX_SLOTS];     /* by a group whose steps are not submitted yet */
+} recording;
+
+void fv_vk_barrier(const fv_vk_api *vk, VkCommandBuffer commands, bool to_host) {
+    const VkPipelineStageFlags stages = VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT | VK_PIPELINE_STAGE_TRANSFER_BIT;
+    const VkAccessFlags writes = VK_ACCESS_SHADER_WRITE_BIT | VK_ACCESS_TRANSFER_WRITE_BIT;
+    const VkMemoryBarrier barrier = {VK_TYPE(MEMORY_BARRIER), .srcAccessMask = writes,
+                                     .dstAccessMask = writes | VK_ACCESS_SHADER_READ_BIT |
+                                                      VK_ACCESS_TRANSFER_READ_BIT |
+                                                      (to_host ? VK_ACCESS_HOST_READ_BIT : 0)};
+    vk->CmdPipelineBarrier(commands, stages, stages | (to_host ? VK_PIPELINE_STAGE_HOST_BIT : 0), 0, 1,
+                           &barrier, 0, NULL, 0, NULL);
+}
+
+/* Naming the transfer stage too would cost a cache flush between any two steps. */
+static void barrier_between_steps(const fv_vk_api *vk, VkCommandBuffer commands) {
+    const VkMemoryBarrier barrier = {VK_TYPE(MEMORY_BARRIER), .srcAccessMask = VK_ACCESS_SHADER_WRITE_BIT,
+                                     .dstAccessMask = VK_ACCESS_SHADER_READ_BIT | VK_ACCESS_SHADER_WRITE_BIT};
+    vk->CmdPipelineBarrier(commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                           VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT, 0, 1, &barrier, 0, NULL, 0, NULL);
+}
+
+fovea_status fv_vk_send(fv_vk_device *device, const fv_vk_buffer *from, const fv_vk_buffer *to, size_t bytes,
+                        uint64_t after, fovea_error *error) {
+    VkCommandBuffer commands;
+    FV_TRY(fv_vk_begin(device, &device->transfer, &commands, error));
+    device->vk->CmdCopyBuffer(commands, from->handle, to->handle, 1, &(VkBufferCopy){0, 0, bytes});
+    return fv_vk_submit(device, &device->transfer, after, error);
+}
+
+int fv_vk_slot_of(const fv_vk_layout *layout, int group) {
+    int before = 0;
+    for (int i = 0; i < group; i++)
+        before += layout->groups[i].streamed;
+    return before % layout->slot_count;
+}
+
+/* A copy is submitted only after the work that it waits for, so one queue for both cannot deadlock. */
+static fovea_status send_ahead(recording *r, fovea_error *error) {
+    fv_vk_engine *engine = r->engine;
+    for (; r->next_to_send < engine->layout.group_count; r->next_to_send++) {
+        const fv_vk_group *group = &engine->layout.groups[r->next_to_send];
+        if (!group->streamed)
+            continue;
+        const int slot = fv_vk_slot_of(&engine->layout, r->next_to_send);
+        if (r->occupied[slot])
+            break;
+        FV_TRY(fv_vk_send(&engine->device, &engine->groups[r->next_to_send], &engine->slots[slot],
+                          group->bytes - FV_VK_SLACK, r->released[slot], error));
+        r->filled[slot] = engine->device.transfer.submitted;
+        r->occupied[slot] = true;
+    }
+    return FOVEA_OK;
+}
+
+static fovea_status submit_and_go_on(recording *r, fovea_error *error) {
+    fv_vk_device *device = &r->engine->device;
+    FV_TRY(fv_vk_submit(device, &device->compute, r->after, error));
+    r->flop = 0;
+    r->after = 0;
+    return fv_vk_begin(device, &device->compute, &r->commands, error);
+}
+
+static void stamp(const recording *r, int query) {
+    if (r->engine->timestamps)
+        r->engine->vk.CmdWriteTimestamp(r->commands, VK_PIPELINE_STAGE_COMPUTE_SHADER_BIT,
+                                        r->engine->timestamps, (uint32_t)query);
+}
+
+static fovea_status record_step(recording *r, int step, const fv_job *job, fovea_error *error) {
+    const fv_vk_engine *engine = r->engine;
+    const fv_vk_api *vk = &engine->vk;
+    fv_vk_launch launch = fv_vk_launch_of(engine, step, job);
+    const double flop = fv_step_flop(engine->plan, &engine->plan->steps[step], job);
+    const size_t parts =
+        (size_t)fmax(ceil(flop / r->flop_limit), (double)fv_ceil_div(launch.y, MAX_WORKGROUPS));
+    const uint32_t part = (uint32_t)fv_ceil_div(launch.y, parts);
+    for (uint32_t first = 0; first < launch.y; first += part) {
+        const uint32_t count = FV_MIN(part, launch.y - first);
+        if (r->flop > 0 && r->flop + flop * count / launch.y > r->flop_limit)
+            FV_TRY(submit_and_go_on(r, error));
+        r->flop += flop * count / launch.y;
+        if (first > 0)
+            barrier_between_steps(vk, r->commands); /* parts write different rows, but of one range */
+        launch.arguments[0] = first;
+        vk->CmdBindPipeline(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch.pipeline);
+        vk->CmdBindDescriptorSets(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, engine->pipelines.layout, 0, 1,
+                                  &engine->steps[step].set, 0, NULL);
+        vk->CmdPushConstants(r->commands, engine->pipelines.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
+                             sizeof launch.arguments, launch.arguments);
+        vk->CmdDispatch(r->commands, launch.x, count, launch.z);
+    }
+    barrier_between_steps(vk, r->commands);
+    stamp(r, step + 1);
+    return FOVEA_OK;
+}
+
+static fovea_status record_group(recording *r, int index, const fv_job *job, fovea_error *error) {
+    const fv_vk_layout *layout = &r->engine->layout;
+    const fv_vk_group *group = &layout->groups[index];
+    const int slot = group->streamed ? fv_vk_slot_of(layout, index) : 0;
+    if (group->streamed)
+        r->after = r->filled[slot];
+    for (int step = group->first_step; step < group->end_step; step++)
+        FV_TRY(record_step(r, step, job, error));
+    /* The first group goes at once, so that the device works while the rest is recorded. */
+    if (index == 0 || layout->slot_count)
+        FV_TRY(submit_and_go_on(r, error));
+    if (!group->streamed)
+        return FOVEA_OK;
+    r->released[slot] = r->engine->device.compute.submitted;
+    r->occupied[slot] = false;
+    return send_ahead(r, error);
+}
+
+static void record_result(const recording *r, const fv_job *job) {
+    const fv_vk_engine *engine = r->engine;
+    const fv_buffer *result = &engine->plan->buffers[engine->plan->result];
+    const VkBufferCopy copy = {engine->layout.slots[engine->plan->result].offset, 0,
+                               (size_t)job->rows[result->space] * result->width * sizeof(float)};
+    fv_vk_barrier(&engine->vk, r->commands, false);
+    engine->vk.CmdCopyBuffer(r->commands, engine->arena.handle, engine->result.handle, 1, &copy);
+    fv_vk_barrier(&engine->vk, r->commands, true);
+}
+
+static fovea_status read_timestamps(const fv_vk_engine *engine, double *step_milliseconds,
+                                    fovea_error *error) {
+    const uint64_t mask = UINT64_MAX >> (64 - engine->device.timestamp_bits);
+    for (int step = 0; step < engine->plan->step_count; step++) {
+        uint64_t ticks[2];
+        VK_TRY(engine->vk.GetQueryPoolResults(engine->device.handle, engine->timestamps, (uint32_t)step, 2,
+                                              sizeof ticks, ticks, sizeof *ticks,
+                                              VK_QUERY_RESULT_64_BIT | VK_QUERY_RESULT_WAIT_BIT),
+               "reading its clock", error);
+        step_milliseconds[step] =
+            (double)((ticks[1] - ticks[0]) & mask) * engine->facts.properties.limits.timestampPeriod * 1e-6;
+    }
+    return FOVEA_OK;
+}
+
+fovea_status fv_vk_run(fv_vk_engine *engine, const fv_job *job, const uint8_t *canvas,
+                       double *step_milliseconds, fovea_error *error) {
+    fv_vk_device *device = &engine->device;
+    const double start = fv_milliseconds();
+    /* The first submission also waits for whatever was sent before, which makes it visible. */
+    recording r = {
+        .engine = engine,
+        .after = device->transfer.submitted,
+        .flop_limit = fmax(SMALLEST_SUBMISSION_FLOP, engine->flop_per_millisecond * SUBMISSION_MILLISECONDS)};
+    for (int slot = 0; slot < FV_VK_MAX_SLOTS; slot++)
+        r.released[slot] = device->compute.submitted;
+    FV_TRY(send_ahead(&r, error));
+    FV_TRY(fv_vk_begin(device, &device->compute, &r.commands, error));
+    if (engine->timestamps)
+        engine->vk.CmdResetQueryPool(r.commands, engine->timestamps, 0,
+                                     (uint32_t)engine->plan->step_count + 1);
+    fv_vk_send_inputs(engine, job, canvas, r.commands);
+    fv_vk_barrier(&engine->vk, r.commands, false);
+    stamp(&r, 0);
+    for (int group = 0; group < engine->layout.group_count; group++)
+        FV_TRY(record_group(&r, group, job, error));
+    record_result(&r, job);
+    FV_TRY(fv_vk_submit(device, &device->compute, r.after, error));
+    FV_TRY(fv_vk_wait(device, &device->compute, device->compute.submitted, error));
+
+    double flop = 0;
+    for (int step = 0; step < engine->plan->step_count; step++)
+        flop += fv_step_flop(engine->plan, &engine->plan->steps[step], job);
+    engine->flop_per_millisecond = flop / (fv_milliseconds() - start);
+    return step_milliseconds && engine->timestamps ? read_timestamps(engine, step_milliseconds, error)
+                                                   : FOVEA_OK;
+}

@@ -1,0 +1,148 @@
+#version 450
+// Tier 1: attention in float32 registers. Four lanes share four queries and split the head between them, so
+// each key or value read from shared memory serves four products.
+//
+// Lane j numbers the queries so that its i-th is query j ^ i. Its own is then always the first, and what it
+// needs from lane j ^ i is always that lane's i-th, which three quad swaps deliver without a choice.
+#extension GL_GOOGLE_include_directive : require
+#extension GL_KHR_shader_subgroup_quad : require
+#extension GL_KHR_shader_subgroup_vote : require
+#include "common.glsl"
+#include "attention.glsl"
+
+// A lane has every fourth quad of the head and, when the chunks are odd, one pair of the last chunk.
+const uint QUADS = HEAD_CHUNKS / 2, QUAD_ROOM = QUADS > 0 ? QUADS : 1;
+const bool TAIL = HEAD_CHUNKS % 2 == 1;
+
+shared vec4 staged_quads[2 * TILE_KEYS * 4 * QUAD_ROOM]; // [keys and then values, quad]
+shared vec2 staged_tails[2 * TILE_KEYS * 4];
+
+vec4 queries[4][QUAD_ROOM], sums[4][QUAD_ROOM];
+vec2 query_tails[4], sum_tails[4];
+
+uint lane() {
+    return gl_LocalInvocationIndex % 4;
+}
+
+vec4 from_all_lanes(float own) {
+    return vec4(own, subgroupQuadSwapHorizontal(own), subgroupQuadSwapVertical(own), subgroupQuadSwapDiagonal(own));
+}
+
+void load_queries(Tile tile, uint own_query) {
+    UNROLL for (uint i = 0; i < 4; i++) {
+        const uint at = part_index(tile, QUERIES, tile.first_query + (own_query ^ i), 0);
+        UNROLL for (uint q = 0; q < QUADS; q++) {
+            const Chunk chunk = unpack(LOAD_PACKED(input_quads, at + 2 * q + lane() / 2));
+            queries[i][q] = lane() % 2 == 0 ? chunk.low : chunk.high;
+            sums[i][q] = vec4(0);
+        }
+        const Chunk last = unpack(LOAD_PACKED(input_quads, at + HEAD_CHUNKS - 1));
+        const vec4 quad = lane() < 2 ? last.low : last.high;
+        query_tails[i] = lane() % 2 == 0 ? quad.xy : quad.zw;
+        sum_tails[i] = vec2(0);
+    }
+}
+
+void stage(Tile tile, uint first_key) {
+    for (uint at = gl_LocalInvocationIndex; at < 2 * TILE_KEYS * HEAD_CHUNKS; at += THREADS) {
+        const uint row = at / HEAD_CHUNKS, inside = at % HEAD_CHUNKS;
+        const uint index = part_index(tile, KEYS + row / TILE_KEYS, first_key + row % TILE_KEYS, inside);
+        const Chunk chunk = unpack(LOAD_PACKED(input_quads, index));
+        if (inside < 2 * QUADS) {
+            staged_quads[row * 4 * QUADS + 2 * inside] = chunk.low;
+            staged_quads[row * 4 * QUADS + 2 * inside + 1] = chunk.high;
+        } else {
+            staged_tails[row * 4] = chunk.low.xy;
+            staged_tails[row * 4 + 1] = chunk.low.zw;
+            staged_tails[row * 4 + 2] = chunk.high.xy;
+            staged_tails[row * 4 + 3] = chunk.high.zw;
+        }
+    }
+}
+
+float own_score(uint row) {
+    vec4 parts = vec4(0);
+    UNROLL for (uint q = 0; q < QUADS; q++) {
+        const vec4 key = staged_quads[(row * QUADS + q) * 4 + lane()];
+        UNROLL for (uint k = 0; k < 4; k++)
+            UNROLL for (uint i = 0; i < 4; i++)
+                parts[i] = fma(queries[i][q][k], key[k], parts[i]);
+    }
+    if (TAIL) {
+        const vec2 key = staged_tails[row * 4 + lane()];
+        UNROLL for (uint i = 0; i < 4; i++)
+            parts[i] = fma(query_tails[i].y, key.y, fma(query_tails[i].x, key.x, parts[i]));
+    }
+    return parts.x + subgroupQuadSwapHorizontal(parts.y) + subgroupQuadSwapVertical(parts.z) + subgroupQuadSwapDiagonal(parts.w);
+}
+
+void scale_sums(vec4 factors) {
+    UNROLL for (uint i = 0; i < 4; i++) {
+        UNROLL for (uint q = 0; q < QUADS; q++)
+            sums[i][q] *= factors[i];
+        sum_tails[i] *= factors[i];
+    }
+}
+
+void add_value(uint row, vec4 weights) {
+    UNROLL for (uint q = 0; q < QUADS; q++) {
+        const vec4 value = staged_quads[(row * QUADS + q) * 4 + lane()];
+        UNROLL for (uint i = 0; i < 4; i++)
+            sums[i][q] = fma(value, vec4(weights[i]), sums[i][q]);
+    }
+    if (TAIL) {
+        const vec2 value = staged_tails[row * 4 + lane()];
+        UNROLL for (uint i = 0; i < 4; i++)
+            sum_tails[i] = fma(value, vec2(weights[i]), sum_tails[i]);
+    }
+}
+
+void write_results(Tile tile, uint own_query) {
+    const uint first_chunk = tile.head * HEAD_CHUNKS;
+    UNROLL for (uint i = 0; i < 4; i++) {
+        const uint row = tile.first_query + (own_query ^ i);
+        // The neighbour's pair of this query is its (i ^ 1)-th.
+        const vec4 tail = vec4(sum_tails[i], subgroupQuadSwapHorizontal(sum_tails[i ^ 1]));
+        if (row < tile.end) {
+            UNROLL for (uint q = 0; q < QUADS; q++)
+                store_half_chunk(2 * chunk_index(row, first_chunk + 2 * q + lane() / 2, padded_rows) + lane() % 2, sums[i][q]);
+            if (TAIL && lane() % 2 == 0)
+                store_half_chunk(2 * chunk_index(row, first_chunk + HEAD_CHUNKS - 1, padded_rows) + lane() / 2, tail);
+        }
+    }
+}
+
+void main() {
+    const Tile tile = own_tile();
+    const uint own_query = gl_LocalInvocationIndex;
+    load_queries(tile, own_query);
+    float reference = MASKED, total = 0;
+    for (uint first_key = tile.first_key; first_key < tile.end; first_key += TILE_KEYS) {
+        barrier();
+        stage(tile, first_key);
+        barrier();
+        const uint keys = min(TILE_KEYS, tile.end - first_key);
+        [[dont_unroll]] for (uint step = 0; step < keys; step += STEP_KEYS) {
+            float scores[STEP_KEYS], highest = MASKED;
+            UNROLL for (uint k = 0; k < STEP_KEYS; k++) {
+                scores[k] = own_score(step + k); // past the end, a repeat of the last key
+                highest = max(highest, scores[k]);
+            }
+            // Float32 has room for scores well above the reference, so it seldom has to move.
+            if (subgroupAny(highest > reference + 16)) {
+                const float raised = max(reference, highest), shrink = exp2(reference - raised);
+                scale_sums(from_all_lanes(shrink));
+                total *= shrink;
+                reference = raised;
+            }
+            UNROLL for (uint k = 0; k < STEP_KEYS; k++) {
+                const float weight = step + k < keys ? exp2(scores[k] - reference) : 0;
+                total += weight;
+                add_value(TILE_KEYS + step + k, from_all_lanes(weight));
+            }
+        }
+    }
+    scale_sums(from_all_lanes(1 / total));
+    write_results(tile, own_query);
+    clear_padding(tile);
+}

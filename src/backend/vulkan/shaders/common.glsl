@@ -1,0 +1,115 @@
+// What every shader shares: the bindings and the layout of operands. The constants are those of pipelines.h.
+//
+// Values move in chunks of 8. A chunk is 8 float16, or with WIDE 8 float32. Nothing here declares a 16-bit
+// type, which Pascal cards lack.
+#extension GL_EXT_control_flow_attributes : require
+#define UNROLL [[unroll]]
+
+layout(local_size_x_id = 0) in;
+layout(constant_id = 1) const bool WIDE = false;
+layout(constant_id = 2) const uint SLAB_CHUNKS = 4;
+layout(constant_id = 3) const uint SUBGROUP = 32;
+layout(constant_id = 4) const bool ALIGNED = true; // float rows start on 16 bytes and hold whole chunks
+layout(constant_id = 12) const uint HEAD_CHUNKS = 9;
+layout(constant_id = 15) const uint STAGES = 2; // slabs or tiles of keys held at once
+const uint THREADS = gl_WorkGroupSize.x;
+
+layout(binding = 0) readonly buffer Input { uvec4 input_quads[]; };
+layout(binding = 0) readonly buffer InputWords { uint input_words[]; };
+layout(binding = 0) readonly buffer InputPairs { uvec2 input_pairs[]; };
+layout(binding = 1) buffer OutputWords { uint output_words[]; };
+layout(binding = 1) buffer Output { uvec4 output_quads[]; };
+layout(binding = 1) buffer OutputPairs { uvec2 output_pairs[]; };
+layout(binding = 1) buffer OutputFloats { float output_floats[]; };
+layout(binding = 2) readonly buffer Constants { vec4 constants[]; };
+layout(binding = 3) readonly buffer Weights { uvec4 weight_quads[]; };
+layout(binding = 4) readonly buffer Job { uvec4 job_quads[]; };
+layout(binding = 4) readonly buffer JobPairs { uvec2 job_pairs[]; };
+
+struct Chunk {
+    vec4 low, high;
+};
+
+const Chunk ZEROS = Chunk(vec4(0), vec4(0));
+
+// Operands and weights are [slab, row, SLAB_CHUNKS], so that what a tile needs for one step is contiguous.
+uint chunk_index(uint row, uint chunk, uint rows) {
+    return (chunk / SLAB_CHUNKS * rows + row) * SLAB_CHUNKS + chunk % SLAB_CHUNKS;
+}
+
+// Heads are [3 * heads, row, HEAD_CHUNKS]. For tier 3 each is cut into slabs of 4 chunks, then 2, then 1.
+uint head_index(uint head, uint row, uint chunk, uint rows) {
+#ifdef LANES
+    const uint width = chunk < HEAD_CHUNKS / 4 * 4 ? 4 : chunk < HEAD_CHUNKS / 2 * 2 ? 2 : 1, inside = chunk & (width - 1);
+    return (head * HEAD_CHUNKS + chunk - inside) * rows + row * width + inside;
+#else
+    return (head * rows + row) * HEAD_CHUNKS + chunk;
+#endif
+}
+
+uvec2 narrow(vec4 values) {
+    return uvec2(packHalf2x16(values.xy), packHalf2x16(values.zw));
+}
+
+vec4 widen(uvec2 halves) {
+    return vec4(unpackHalf2x16(halves.x), unpackHalf2x16(halves.y));
+}
+
+// A chunk as it lies in memory. Unpacking it later keeps the load in flight.
+struct Packed {
+    uvec4 first, second;
+};
+
+#define LOAD_PACKED(quads, index) (WIDE ? Packed(quads[2 * (index)], quads[2 * (index) + 1]) : Packed(quads[index], uvec4(0)))
+
+Chunk unpack(Packed bits) {
+    if (WIDE)
+        return Chunk(uintBitsToFloat(bits.first), uintBitsToFloat(bits.second));
+    return Chunk(widen(bits.first.xy), widen(bits.first.zw));
+}
+
+void store_chunk(uint index, Chunk chunk) {
+    if (WIDE) {
+        output_quads[2 * index] = floatBitsToUint(chunk.low);
+        output_quads[2 * index + 1] = floatBitsToUint(chunk.high);
+    } else {
+        output_quads[index] = uvec4(narrow(chunk.low), narrow(chunk.high));
+    }
+}
+
+void store_half_chunk(uint half_index, vec4 values) {
+    if (WIDE)
+        output_quads[half_index] = floatBitsToUint(values);
+    else
+        output_pairs[half_index] = narrow(values);
+}
+
+// Writes the first `count` values, at most 8, to a dense float buffer.
+void store_floats(uint index, uint count, Chunk chunk, bool accumulate) {
+    if (ALIGNED) {
+        if (accumulate) {
+            chunk.low += uintBitsToFloat(output_quads[index / 4]);
+            chunk.high += uintBitsToFloat(output_quads[index / 4 + 1]);
+        }
+        output_quads[index / 4] = floatBitsToUint(chunk.low);
+        output_quads[index / 4 + 1] = floatBitsToUint(chunk.high);
+        return;
+    }
+    UNROLL for (uint i = 0; i < 8; i++)
+        if (i < count)
+            output_floats[index + i] = (i < 4 ? chunk.low[i % 4] : chunk.high[i % 4]) + (accumulate ? output_floats[index + i] : 0);
+}
+
+// y = x * scale + bias
+struct Affine {
+    Chunk scale, bias;
+};
+
+Affine affine_of(uint column) {
+    const uint at = column / 2;
+    return Affine(Chunk(constants[at], constants[at + 1]), Chunk(constants[at + 2], constants[at + 3]));
+}
+
+Chunk apply(Affine affine, Chunk x) {
+    return Chunk(fma(x.low, affine.scale.low, affine.bias.low), fma(x.high, affine.scale.high, affine.bias.high));
+}

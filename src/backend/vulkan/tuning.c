@@ -1,0 +1,154 @@
+/* NVIDIA's tiles were measured on an H100. The others are chosen to stay within their registers. */
+#include "backend/vulkan/tuning.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/vulkan/layout.h"
+
+#define NVIDIA 0x10de
+#define INTEL 0x8086
+/* Beyond this a head does not fit the registers beside the matrices. */
+#define MAX_MATRIX_HEAD 128
+
+/* A software device takes minutes to compile large tiles. */
+static bool is_software(const fv_vk_facts *facts) {
+    return facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
+/* A plan has one head size. */
+static uint32_t head_chunks_of(const fv_plan *plan) {
+    int size = 1;
+    for (int i = 0; i < plan->buffer_count; i++)
+        size = FV_MAX(size, plan->buffers[i].head_size);
+    return (uint32_t)fv_vk_chunks(size);
+}
+
+/* A matrix row for each lane at least. RDNA holds matrices with the least waste at 32, and Intel at 16. */
+static uint32_t matrix_subgroup(const fv_vk_facts *facts) {
+    const uint32_t wanted = facts->properties.vendorID == INTEL ? 16 : 32;
+    return facts->min_subgroup_size <= wanted && wanted <= facts->max_subgroup_size ? wanted
+                                                                                    : facts->subgroup_size;
+}
+
+int fv_vk_best_tier(const fv_vk_facts *facts, const fv_plan *plan, const fovea_settings *settings) {
+    const uint32_t subgroup = matrix_subgroup(facts);
+    int tier = 1;
+    if (facts->matrix_m && facts->matrix_m <= subgroup && subgroup <= 64 &&
+        settings->precision != FOVEA_PRECISION_F32)
+        tier =
+            facts->has_mma_shapes && subgroup == 32 && head_chunks_of(plan) * FV_VK_CHUNK <= MAX_MATRIX_HEAD
+                ? 3
+                : 2;
+    if (settings->vulkan_tier)
+        tier = FV_MIN(tier, settings->vulkan_tier);
+    return FV_MIN(tier, fv_vk_built_tier());
+}
+
+static fv_vk_kernel plain_attention(const fv_vk_facts *facts, fv_vk_constants shared) {
+    shared.threads = shared.tile_rows = 128;
+    shared.step_keys = 4;
+    shared.subgroup = 0;
+    const uint32_t key_bytes = 2 * (2 * shared.head_chunks + 2) * FV_VK_QUAD_BYTES;
+    for (shared.tile_keys = 32;
+         shared.tile_keys * key_bytes > facts->properties.limits.maxComputeSharedMemorySize;)
+        shared.tile_keys /= 2;
+    return (fv_vk_kernel){FV_VK_ATTENTION_PLAIN, shared};
+}
+
+static void tune_plain(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_tuning *tuning) {
+    shared.slab_chunks = 2;
+    tuning->attention = plain_attention(facts, shared);
+    shared.tile_rows = 64;
+    const bool few_registers = facts->properties.vendorID == INTEL || is_software(facts);
+    shared.threads = 128;
+    shared.part_rows = few_registers ? 4 : 8;
+    shared.tile_columns = few_registers ? 64 : 128;
+    tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = (fv_vk_kernel){FV_VK_LINEAR_PLAIN, shared};
+    snprintf(tuning->name, sizeof tuning->name, "tier 1, %s", shared.wide ? "float32" : "float16 storage");
+}
+
+static fv_vk_kernel tiled(fv_vk_shader shader, fv_vk_constants shared, uint32_t rows, uint32_t columns,
+                          uint32_t part_rows, uint32_t part_columns, uint32_t stages) {
+    shared.tile_rows = rows;
+    shared.tile_columns = columns;
+    shared.part_rows = part_rows;
+    shared.part_columns = part_columns;
+    shared.stages = stages;
+    const bool attention = shader == FV_VK_ATTENTION_MATRIX || shader == FV_VK_ATTENTION_LANES;
+    shared.threads = shared.subgroup * (rows / part_rows) * (attention ? 1 : columns / part_columns);
+    return (fv_vk_kernel){shader, shared};
+}
+
+/* An upper bound on what attention_matrix.comp declares. */
+static uint32_t attention_shared_bytes(const fv_vk_constants *c) {
+    const uint32_t staged = FV_MAX(2 * c->stages * c->tile_keys, c->tile_rows) * (c->head_chunks + 2);
+    return (staged + c->tile_rows / c->part_rows * c->m * (c->step_keys / FV_VK_CHUNK + 1)) *
+           FV_VK_QUAD_BYTES;
+}
+
+static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_tuning *tuning) {
+    const uint32_t room = facts->properties.limits.maxComputeSharedMemorySize;
+    shared.slab_chunks = 4;
+    shared.subgroup = matrix_subgroup(facts);
+    shared.m = facts->matrix_m;
+    shared.n = facts->matrix_n;
+    shared.k = facts->matrix_k;
+    fv_vk_kernel linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 32, 32, 2);
+    if (is_software(facts))
+        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 32, 64, 16, 16, 2);
+    else if (shared.subgroup == 32 && room >= 48 << 10)
+        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 128, 128, 32, 64, 2);
+    tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = linear;
+
+    uint32_t subgroups = shared.subgroup <= 32 ? 8 : 4;
+    uint32_t keys = facts->properties.vendorID == NVIDIA ? 64 : is_software(facts) ? 16 : 32;
+    do {
+        tuning->attention =
+            tiled(FV_VK_ATTENTION_MATRIX, shared, subgroups * shared.m, keys, shared.m, keys, 1);
+        *(keys > 32 ? &keys : &subgroups) /= 2;
+    } while (subgroups && attention_shared_bytes(&tuning->attention.constants) > room);
+    if (shared.head_chunks * FV_VK_CHUNK > MAX_MATRIX_HEAD)
+        tuning->attention = plain_attention(facts, shared);
+    snprintf(tuning->name, sizeof tuning->name, "tier 2, %ux%ux%u matrices", shared.m, shared.n, shared.k);
+}
+
+static void tune_lanes(fv_vk_constants shared, fv_vk_tuning *tuning) {
+    shared.slab_chunks = 4;
+    shared.subgroup = 32;
+    tuning->linear[FV_VK_FEW] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 2);
+    tuning->linear[FV_VK_MANY] = tiled(FV_VK_LINEAR_LANES, shared, 128, 128, 64, 64, 1);
+    tuning->many_results = 6000000;
+    tuning->attention =
+        tiled(FV_VK_ATTENTION_LANES, shared, 128, 32, shared.head_chunks <= 10 ? 32 : 16, 32, 2);
+    snprintf(tuning->name, sizeof tuning->name, "tier 3, matrices by lane");
+}
+
+static void override(const char *name, fv_vk_kernel *kernel) {
+    unsigned v[7] = {0};
+    if (!getenv(name) ||
+        sscanf(getenv(name), "%u,%u,%u,%u,%u,%u,%u", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6) < 5)
+        return;
+    *kernel = tiled(kernel->shader, kernel->constants, v[0], v[1], v[2], v[3], v[4]);
+    if (kernel->shader == FV_VK_LINEAR_LANES)
+        kernel->constants.m = v[5];
+    if (kernel->shader == FV_VK_LINEAR_PLAIN)
+        kernel->constants.threads = v[0] / v[2] * v[1] / 8;
+    if (kernel->shader == FV_VK_ATTENTION_PLAIN)
+        kernel->constants.threads = v[0];
+}
+
+fv_vk_tuning fv_vk_tune(const fv_vk_facts *facts, const fv_plan *plan, int tier, bool wide) {
+    fv_vk_tuning tuning = {.tier = tier};
+    const fv_vk_constants shared = {.wide = wide, .aligned = true, .head_chunks = head_chunks_of(plan)};
+    if (tier == 1)
+        tune_plain(facts, shared, &tuning);
+    else if (tier == 2)
+        tune_matrix(facts, shared, &tuning);
+    else
+        tune_lanes(shared, &tuning);
+    override("TL", &tuning.linear[0]);
+    override("TL", &tuning.linear[1]);
+    override("TA", &tuning.attention);
+    return tuning;
+}
