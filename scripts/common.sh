@@ -5,6 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/fovea
 venv=$cache/venv
+vulkan=$cache/vulkan
 export FOVEA_BUILD=${FOVEA_BUILD:-$PWD/build}
 
 as_root() {
@@ -35,6 +36,38 @@ install_groups() {
     install_packages "${packages[@]}"
 }
 
+# install_conda FOLDER PACKAGE...: from conda-forge. It fails where there is no program to do so.
+install_conda() {
+    local folder=$1 action=create program
+    shift
+    if [ -d "$folder/conda-meta" ]; then action=install; fi
+    for program in micromamba mamba conda; do
+        if command -v $program >/dev/null; then
+            $program $action -qy -p "$folder" --override-channels -c conda-forge "$@"
+            return
+        fi
+    done
+    return 1
+}
+
+compiles_matrices() {
+    "$1" --target-env=vulkan1.3 -O src/backend/vulkan/shaders/probe.comp -o - >/dev/null 2>&1
+}
+
+# Sets glslc to the best shader compiler to be had. CMake says what is lost with an old one, or with none.
+install_shader_compiler() {
+    # Ubuntu 22.04 has no such package.
+    if ! command -v glslc >/dev/null && command -v apt-get >/dev/null; then
+        apt-cache show glslc >/dev/null 2>&1 || as_root apt-get update -q
+        if apt-cache show glslc >/dev/null 2>&1; then install_packages glslc; fi
+    fi
+    glslc=$(command -v glslc || true)
+    if compiles_matrices "$glslc"; then return; fi
+    if compiles_matrices "$vulkan/bin/glslc" || install_conda "$vulkan" 'shaderc>=2025'; then
+        glslc=$vulkan/bin/glslc
+    fi
+}
+
 # make_venv FOLDER
 make_venv() {
     local python=python3
@@ -59,6 +92,7 @@ install_python() {
 build() {
     local folder=$1
     shift
-    CMAKE_GENERATOR=Ninja cmake -S . -B "$folder" "$@"
+    install_shader_compiler
+    CMAKE_GENERATOR=Ninja cmake -S . -B "$folder" ${glslc:+"-DFOVEA_GLSLC=$glslc"} "$@"
     cmake --build "$folder" --parallel "$(nproc)"
 }

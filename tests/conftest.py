@@ -1,14 +1,21 @@
 """Fixtures for all tests. Those that need torch import it themselves, so that other tests start quickly."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import pytest
 
+from support import commands, vulkan
 from support.targets import TARGETS
 
-ROOT = Path(__file__).resolve().parent.parent
 OFFLINE = os.environ.get("FOVEA_TEST_OFFLINE") == "1"
+
+
+def pytest_configure() -> None:
+    for target in TARGETS:
+        if target.required and target.missing:
+            raise pytest.UsageError(f"target {target.name} is required, but {target.missing}")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -18,8 +25,24 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         metafunc.parametrize("target", present, ids=lambda target: target.name)
 
 
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    """Drops the cases that a target does not take."""
+
+    def taken(item: pytest.Item) -> bool:
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        case = given.get("case", given.get("real"))
+        return "target" not in given or given["target"].takes(case)
+
+    config.hook.pytest_deselected(items=[item for item in items if not taken(item)])
+    items[:] = filter(taken, items)
+
+
 def pytest_report_header() -> list[str]:
-    return [f"target {target.name} is left out: {target.missing}" for target in TARGETS if target.missing]
+    lines = [f"target {target.name} is left out: {target.missing}" for target in TARGETS if target.missing]
+    device = vulkan.device()
+    if not device.missing:
+        lines.append(f"Vulkan runs on {device.name}, {'with' if device.validated else 'without'} validation")
+    return lines
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -43,7 +66,20 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 @pytest.fixture(scope="session")
 def build() -> Path:
     """The build folder under test, configured with -DFOVEA_TESTS=ON."""
-    return Path(os.environ.get("FOVEA_BUILD", ROOT / "build")).resolve()
+    return commands.BUILD
+
+
+@pytest.fixture
+def unavailable() -> Callable[[str], object]:
+    """Ends a Vulkan test that this machine cannot run."""
+    return pytest.fail if vulkan.REQUIRED else pytest.skip
+
+
+@pytest.fixture
+def spy(tmp_path: Path, unavailable: Callable[[str], object]) -> vulkan.Spy:
+    if missing := vulkan.device().missing:
+        unavailable(missing)
+    return vulkan.Spy(tmp_path / "spy.log")
 
 
 @pytest.fixture(scope="session")

@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from support import cases, checkpoints, measure, reference
@@ -110,3 +111,20 @@ def test_large_activations_are_large(name, modules, least, tmp_path):
     reference.rows(tower, checkpoints.qwen_processor(), picture)
     assert len(peaks) == len(modules)
     assert min(peaks) > least
+
+
+def test_rising_scores_rise(monkeypatch, tmp_path):
+    """By over twice the 15 powers of two that a GPU's softmax allows before it moves its reference."""
+    attend, rises = torch.nn.functional.scaled_dot_product_attention, []
+
+    def watch(queries, keys, *rest, **options):
+        scores = queries @ keys.mT / queries.shape[-1] ** 0.5 / np.log(2)
+        rises.append((scores.amax(-1) - scores[..., :64].amax(-1)).min())
+        return attend(queries, keys, *rest, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", watch)
+    tower = checkpoints.qwen_tower(cases.CASES["rising_scores"].keywords["tower"])
+    tower.set_attn_implementation("sdpa")
+    picture = Image.open(cases.picture_file(tmp_path, cases.PHOTOS[0]))
+    reference.rows(tower, checkpoints.qwen_processor(), picture)
+    assert rises[0] > 30

@@ -117,6 +117,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "head_72": partial(qwen, tower=QwenTower(head_size=72, feed_forward=269, blocks=4, deepstack=(0, 2, 3))),
     "head_80": partial(qwen, tower=QwenTower(head_size=80, heads=3)),
     "head_128": partial(qwen, tower=QwenTower(head_size=128, heads=1)),
+    "head_136": partial(qwen, tower=QwenTower(head_size=136, heads=1)),
     "head_20_wide": partial(
         qwen, tower=QwenTower(head_size=20, heads=21, feed_forward=811, output=391), names=PHOTOS[:1]
     ),
@@ -124,6 +125,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "outliers_in_thousands": partial(qwen, tower=replace(TINY, head_size=72, blocks=3, outlier=4000)),
     "beyond_f16": partial(qwen, tower=replace(TINY, head_size=72, gain=GAIN_BEYOND_F16)),
     "outliers_beyond_f16": partial(qwen, tower=replace(TINY, head_size=72, blocks=3, outlier=100000)),
+    "rising_scores": partial(qwen, tower=replace(TINY, head_size=72, rise=60)),
     "safetensors_bf16": partial(_qwen_stored_as, dtype="bfloat16"),
     "safetensors_f16": partial(_qwen_stored_as, dtype="half"),
     "whole_model": partial(_whole_qwen, sharded=False),

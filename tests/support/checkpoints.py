@@ -34,6 +34,7 @@ class QwenTower:
     deepstack: tuple[int, ...] = ()
     gain: float = 1  # scales the residual and the feed-forward's hidden values
     outlier: float = 0  # two channels of the residual hold this much after the first block
+    rise: float = 0  # the first block's scores grow by about this much from the top rows to the bottom ones
 
     @property
     def width(self) -> int:
@@ -91,6 +92,18 @@ def _add_outliers(model: Any, size: float) -> None:
             weights[:, OUTLIER_CHANNELS] = 0.1
 
 
+def _add_rising_scores(model: Any, rise: float) -> None:
+    """Channel 0 climbs down the picture, and keys show it where every query looks and rotary turns least."""
+    config = model.config
+    width, size = config.hidden_size, config.hidden_size // config.num_heads
+    model.pos_embed.weight[:, 0] = torch.linspace(-6, 6, config.num_position_embeddings)
+    projection = model.blocks[0].attn.qkv
+    for query in range(size - 1, width, size):
+        projection.weight[[query, width + query]] = 0
+        projection.bias[query] = math.sqrt(size) * 2
+        projection.weight[width + query, 0] = rise / 20
+
+
 def _vision_settings(tower: QwenTower) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "depth": tower.blocks,
@@ -113,6 +126,8 @@ def qwen_tower(tower: QwenTower) -> Any:
     _amplify(_seeded(model), tower.gain)
     if tower.outlier:
         _add_outliers(model, tower.outlier)
+    if tower.rise:
+        _add_rising_scores(model, tower.rise)
     return model
 
 

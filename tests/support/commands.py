@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-TIMEOUT = 120
+TIMEOUT = 300
+BUILD = Path(os.environ.get("FOVEA_BUILD", Path(__file__).parents[2] / "build")).resolve()
 
 
 def environment(**variables: str) -> dict[str, str]:

@@ -1,13 +1,13 @@
 """The ways to run fovea. Every accuracy test runs on each of TARGETS."""
 
-import os
-import subprocess
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from support import commands, vulkan
 from support.measure import Rows
 
 # FOVEA_CPU's levels, and the flag in /proc/cpuinfo that each needs.
@@ -30,17 +30,30 @@ class Target:
     precision: str = "auto"
     slow: bool = False  # gets one photograph for each real model
     missing: str | None = None  # why this machine cannot run it
+    required: bool = False  # being missing is then an error
+    cases: frozenset[str] | None = None  # the only ones it takes
+    tier: int = 0  # of Vulkan
+    streamed: bool = False  # within the least budget that the model allows
+
+    def takes(self, case: str | None) -> bool:
+        return self.cases is None or case in self.cases
 
     def encode(
         self, build: Path, model: Path, pictures: Sequence[Path], folder: Path, flags: Sequence[str] = ()
     ) -> list[Rows]:
         folder.mkdir(exist_ok=True)
-        command = [str(build / "fovea"), "encode", "-m", str(model), *map(str, pictures), "-o", str(folder)]
-        command += ["--precision", self.precision, *self.flags, *flags]
-        # The caller's own settings, such as FOVEA_FIT, must not change the result.
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith("FOVEA_")}
-        done = subprocess.run(command, env=inherited | self.environment, capture_output=True, text=True)
+        arguments = ["encode", "-v", "-m", model, *pictures, "-o", folder, "--precision", self.precision]
+        run = partial(commands.run, build / "fovea", *arguments, *self.flags, *flags, env=self.environment)
+        budget = (
+            ["--vram-budget", vulkan.need_in_mib(run("--vram-budget", 1).stderr)] if self.streamed else []
+        )
+        done = run(*budget)
         assert done.returncode == 0, done.stderr
+        if self.tier:
+            vulkan.assert_layers_silent(done)
+            assert f" on {vulkan.device().name} (tier {self.tier}," in done.stderr
+            assert ("float32" in done.stderr) == (self.precision == "f32"), done.stderr
+            assert ("streaming weights" in done.stderr) == self.streamed, done.stderr
         return [np.load(folder / f"{picture.stem}.npy") for picture in pictures]
 
 
@@ -57,13 +70,43 @@ def _cpu_target(level: str, precision: str) -> Target:
     )
 
 
-def _vulkan_target(tier: int, precision: str) -> Target:
+def _vulkan_target(
+    name: str, tier: int, software_cases: frozenset[str], cases: frozenset[str] | None = None
+) -> Target:
+    device = vulkan.device()
     return Target(
-        name=f"vulkan{tier}-{precision}",
+        name=name,
         flags=("--backend", "vulkan", "--vulkan-tier", str(tier)),
-        precision=precision,
+        environment=device.environment,
+        slow=device.software,
+        missing=device.lacks_tier(tier),
+        required=vulkan.REQUIRED and tier < 3,
+        cases=software_cases if device.software else cases,
+        tier=tier,
     )
 
 
+DINOV2 = "facebook/dinov2-small"
+# A software device spends its time compiling, so it gets the cases that differ in their shaders, and those
+# that stress the same shaders with other values.
+SOFTWARE_CASES = frozenset(
+    {"head_72", "head_80", "head_136", "vit", "dinov2_swiglu", DINOV2}
+    | {"beyond_f16", "outliers_beyond_f16", "rising_scores"}
+)
+# Budgets are whole MiB, so smaller models fit the least one without streaming.
+STREAMED_CASES = frozenset({"head_72", "head_20_wide", DINOV2, "google/vit-base-patch16-224"})
+
 TARGETS = [_cpu_target(level, precision) for level in CPU_LEVELS for precision in ("auto", "f32")]
-TARGETS += [_vulkan_target(1, "f32"), *(_vulkan_target(tier, "auto") for tier in (1, 2, 3))]
+TARGETS += [_vulkan_target(f"vulkan{tier}-auto", tier, SOFTWARE_CASES) for tier in (1, 2, 3)]
+TARGETS += [
+    replace(_vulkan_target("vulkan1-f32", 1, frozenset({"head_72", "rising_scores"})), precision="f32"),
+    replace(
+        _vulkan_target(
+            "vulkan-streamed",
+            next((tier for tier in (3, 2) if not vulkan.device().lacks_tier(tier)), 1),
+            frozenset({"head_72"}),
+            STREAMED_CASES,
+        ),
+        streamed=True,
+    ),
+]
