@@ -147,7 +147,7 @@ def test_verbose_logs_go_to_stderr(encode):
 
 
 def test_an_absent_device_is_status_3(encode):
-    assert_one_line_failure(encode("a.png", "-o", "x.npy", "--device", "ff:1f.7"), 3, "CPU alone|ff:1f.7")
+    assert_one_line_failure(encode("a.png", "-o", "x.npy", "--device", "ff:1f.7"), 3, "must be auto|ff:1f.7")
 
 
 # ---- encode ----

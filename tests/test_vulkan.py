@@ -133,7 +133,7 @@ def test_a_full_device_streams_and_says_so(encode, spy, deep):
 @pytest.mark.parametrize("budget", [[], ["--vram-budget", 10]], ids=["resident", "streamed"])
 def test_nothing_is_made_after_ready(build, spy, flags, deep, budget):
     command = [build / "fovea", "worker", "--gpu", "--mmproj", deep, "--min-tokens", 1, *flags, *budget]
-    env = commands.environment(**vulkan.device().environment, **spy.environment())
+    env = commands.environment(**vulkan.device().environment | spy.environment())
     pipes = dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
     with subprocess.Popen(list(map(str, command)), env=env, text=True, bufsize=1, **pipes) as worker:
         assert worker.stdout.readline().startswith("READY")
@@ -154,7 +154,7 @@ def test_a_big_picture_is_cut_into_submissions(fovea, encode, spy, small):
         pytest.skip("a discrete GPU's submissions are larger than this picture")
     rows_of(encode(small))
     steps, submissions = spy.count("CmdDispatch"), spy.count("QueueSubmit")
-    # Attention takes 11 GFLOP here. The first picture's submissions hold 10, and the next's what was measured.
+    # Attention takes 11 GFLOP here. The first picture's submissions hold 10; the next one's follow its speed.
     big = [picture(Path(name), 33 * 32, 33 * 32) for name in ("first.png", "next.png")]
     arguments = ["-m", small, "--max-tokens", 33 * 33]
     Path("out").mkdir()
