@@ -48,10 +48,14 @@ class Device:
             return f"{self.name} has no cooperative matrices"
         if tier == 3 and self.vendor != NVIDIA:
             return f"{self.name} is not NVIDIA's"
-        compiled = BUILD / "compile_commands.json"
-        if compiled.exists() and "FOVEA_MATRIX_SHADERS=0" in compiled.read_text():
+        if _compiled_with("FOVEA_MATRIX_SHADERS=0"):
             return "the shader compiler was too old for it"
         return None
+
+
+def _compiled_with(flag: str) -> bool:
+    listing = BUILD / "compile_commands.json"
+    return listing.exists() and flag in listing.read_text()
 
 
 def only_driver(manifest: Path) -> dict[str, str]:
@@ -110,6 +114,10 @@ def device() -> Device:
     }
     for lavapipe in TOOLS.glob("share/vulkan/icd.d/lvp_icd*.json"):
         environment |= only_driver(lavapipe)
+        if _compiled_with("-fsanitize=address"):
+            # The loader unloads drivers, and leaks.supp cannot name a library that is gone.
+            environment["LD_PRELOAD"] = str(TOOLS / "lib/libvulkan_lvp.so")
+            environment["ASAN_OPTIONS"] = "verify_asan_link_order=0"
     return _best_device(environment | _validation())
 
 
