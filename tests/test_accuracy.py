@@ -27,7 +27,7 @@ def case(request, made_cases):
 @pytest.mark.parametrize("case", cases.CASES, indirect=True)
 def test_rows_match(build, case, target, tmp_path, record_property):
     bar = measure.FLOAT32 if target.precision == "f32" else measure.SEEDED
-    results = target.encode(build, case.model, case.pictures, tmp_path, case.flags)
+    results = target.encode(build, case.model, case.pictures, tmp_path, case.flags, case.top_tier)
     checks = [measure.check(rows, wanted, bar) for rows, wanted in zip(results, case.expected, strict=True)]
     record_property("accuracy", max(checks)[1])
 

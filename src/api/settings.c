@@ -43,7 +43,7 @@ static const setting table[SETTING_COUNT] = {
     [MIN_TOKENS] = {"min-tokens", "FOVEA_MIN_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [THREADS] = {"threads", "FOVEA_THREADS", {NULL}, FV_MAX_THREADS},
     [VULKAN_TIER] = {"vulkan-tier", "FOVEA_VULKAN_TIER", {NULL}, FOVEA_VULKAN_TIERS},
-[VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
+    [VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
 };
 
 typedef struct word_list {
@@ -104,7 +104,7 @@ static fovea_status apply(fovea_settings *settings, setting_id id, const char *v
     case MIN_TOKENS: settings->min_tokens = number; break;
     case THREADS: settings->threads = number; break;
     case VULKAN_TIER: settings->vulkan_tier = number; break;
-case VRAM_BUDGET: settings->vram_budget_mib = number; break;
+    case VRAM_BUDGET: settings->vram_budget_mib = number; break;
     case SETTING_COUNT: break;
     }
     return FOVEA_OK;

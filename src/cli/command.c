@@ -19,7 +19,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"device", 0, "LIST", "devices in order of preference, separated by commas"},
     {"engine-device", 0, "LIST", "the cards that the text engine uses"},
     {"vulkan-tier", 0, "N", "use Vulkan shaders of at most this tier, 1 to 3"},
-{"vram-budget", 0, "MIB", "the most device memory to allocate"},
+    {"vram-budget", 0, "MIB", "the most device memory to allocate"},
 };
 
 static const fv_option common_options[3] = {

@@ -103,7 +103,8 @@ static int load_and_serve(const fv_arguments *arguments, const char *model) {
         return fv_report(&error);
     fovea_encoder *encoder = NULL;
     const bool gpu = fv_argument(arguments, "gpu");
-    if (fovea_encoder_open(model, &settings, &encoder, &error) != FOVEA_OK || (gpu && warm_up(encoder, &error) != FOVEA_OK)) {
+    if (fovea_encoder_open(model, &settings, &encoder, &error) != FOVEA_OK ||
+        (gpu && warm_up(encoder, &error) != FOVEA_OK)) {
         fovea_encoder_close(encoder);
         return refuse_start(model, &error);
     }

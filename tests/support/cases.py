@@ -34,6 +34,7 @@ class Case:
     pictures: list[Path]
     expected: list[Rows]
     flags: tuple[str, ...] = ()
+    top_tier: int = 3  # of Vulkan; the third takes heads of up to 128
 
 
 def picture_file(folder: Path, name: str) -> Path:
@@ -117,7 +118,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "head_72": partial(qwen, tower=QwenTower(head_size=72, feed_forward=269, blocks=4, deepstack=(0, 2, 3))),
     "head_80": partial(qwen, tower=QwenTower(head_size=80, heads=3)),
     "head_128": partial(qwen, tower=QwenTower(head_size=128, heads=1)),
-    "head_136": partial(qwen, tower=QwenTower(head_size=136, heads=1)),
+    "head_136": lambda folder: replace(qwen(folder, QwenTower(head_size=136, heads=1)), top_tier=2),
     "head_20_wide": partial(
         qwen, tower=QwenTower(head_size=20, heads=21, feed_forward=811, output=391), names=PHOTOS[:1]
     ),

@@ -39,7 +39,13 @@ class Target:
         return self.cases is None or case in self.cases
 
     def encode(
-        self, build: Path, model: Path, pictures: Sequence[Path], folder: Path, flags: Sequence[str] = ()
+        self,
+        build: Path,
+        model: Path,
+        pictures: Sequence[Path],
+        folder: Path,
+        flags: Sequence[str] = (),
+        top_tier: int = 3,
     ) -> list[Rows]:
         folder.mkdir(exist_ok=True)
         arguments = ["encode", "-v", "-m", model, *pictures, "-o", folder, "--precision", self.precision]
@@ -51,7 +57,7 @@ class Target:
         assert done.returncode == 0, done.stderr
         if self.tier:
             vulkan.assert_layers_silent(done)
-            assert f" on {vulkan.device().name} (tier {self.tier}," in done.stderr
+            assert f" on {vulkan.device().name} (tier {min(self.tier, top_tier)}," in done.stderr
             assert ("float32" in done.stderr) == (self.precision == "f32"), done.stderr
             assert ("streaming weights" in done.stderr) == self.streamed, done.stderr
         return [np.load(folder / f"{picture.stem}.npy") for picture in pictures]

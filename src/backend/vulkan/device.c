@@ -47,17 +47,21 @@ static VkResult create_device(fv_vk_device *device, int tier) {
     VkPhysicalDeviceVulkan13Features subgroups = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_FEATURES),
                                                   .pNext = &matrices, .subgroupSizeControl = true,
                                                   .computeFullSubgroups = true, .maintenance4 = true};
-    VkPhysicalDeviceVulkan12Features core = {
-        VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES), .pNext = tier >= 2 ? &subgroups : NULL,
-        .timelineSemaphore = true, .shaderFloat16 = tier >= 2, .vulkanMemoryModel = tier >= 2};
+    VkPhysicalDeviceVulkan12Features core = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_2_FEATURES),
+                                             .pNext = tier >= 2 ? &subgroups : NULL,
+                                             .timelineSemaphore = true,
+                                             .bufferDeviceAddress = device->has_addresses,
+                                             .shaderFloat16 = tier >= 2,
+                                             .vulkanMemoryModel = tier >= 2};
     const char *const extension = "VK_KHR_cooperative_matrix";
-    const VkDeviceCreateInfo create = {VK_TYPE(DEVICE_CREATE_INFO),
-                                       .pNext = &core,
-                                       .queueCreateInfoCount =
-                                           device->compute.family == device->transfer.family ? 1 : 2,
-                                       .pQueueCreateInfos = queues,
-                                       .enabledExtensionCount = tier >= 2,
-                                       .ppEnabledExtensionNames = &extension};
+    const VkDeviceCreateInfo create = {
+        VK_TYPE(DEVICE_CREATE_INFO),
+        .pNext = &core,
+        .queueCreateInfoCount = device->compute.family == device->transfer.family ? 1 : 2,
+        .pQueueCreateInfos = queues,
+        .enabledExtensionCount = tier >= 2,
+        .ppEnabledExtensionNames = &extension,
+        .pEnabledFeatures = &(VkPhysicalDeviceFeatures){.shaderInt64 = device->has_addresses}};
     VkDevice handle;
     const VkResult result = device->vk->CreateDevice(device->facts->handle, &create, NULL, &handle);
     device->handle = result == VK_SUCCESS ? handle : VK_NULL_HANDLE;
@@ -84,7 +88,7 @@ static fovea_status open_queue(const fv_vk_device *device, fv_vk_queue *queue, f
 
 fovea_status fv_vk_device_open(const fv_vk_api *vk, const fv_vk_facts *facts, int tier, fv_vk_device *device,
                                fovea_error *error) {
-    *device = (fv_vk_device){.vk = vk, .facts = facts};
+    *device = (fv_vk_device){.vk = vk, .facts = facts, .has_addresses = tier == 3};
     FV_TRY(choose_families(device, error));
     VK_TRY(create_device(device, tier), "opening the device", error);
     FV_TRY(open_queue(device, &device->compute, error));

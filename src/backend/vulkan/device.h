@@ -23,6 +23,7 @@ typedef struct fv_vk_device {
     VkDevice handle;
     fv_vk_queue compute, transfer; /* on one VkQueue where there is no family for transfers alone */
     uint32_t timestamp_bits;
+    bool has_addresses;            /* buffers on the device get one */
     VkDeviceSize allocated, limit; /* of device memory */
 } fv_vk_device;
 
@@ -47,6 +48,7 @@ typedef struct fv_vk_buffer {
     VkBuffer handle;
     VkDeviceMemory memory;
     VkDeviceSize size, counted;
+    VkDeviceAddress address;
     unsigned char *mapped; /* on the host only */
 } fv_vk_buffer;
 

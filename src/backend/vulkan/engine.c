@@ -148,6 +148,8 @@ static fovea_status bind_step(fv_vk_engine *engine, int index, fovea_error *erro
         [FV_VK_WEIGHTS] = {weights->handle, own->weights.offset, own->weights.bytes + FV_VK_SLACK},
         [FV_VK_JOB] = {engine->job.handle, 0, layout->canvas.offset},
     };
+    engine->steps[index].input = engine->arena.address + buffers[FV_VK_INPUT].offset;
+    engine->steps[index].weights = weights->address + own->weights.offset;
     return fv_vk_bind(&engine->pipelines, buffers, &engine->steps[index].set, error);
 }
 

@@ -9,6 +9,7 @@
 typedef struct fv_vk_step {
     int pipelines[FV_VK_SIZES];
     VkDescriptorSet set;
+    VkDeviceAddress input, weights;
     float output_factor;
 } fv_vk_step;
 
@@ -70,7 +71,7 @@ fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int step, int size);
 typedef struct fv_vk_launch {
     VkPipeline pipeline;
     uint32_t x, y, z;
-    uint32_t arguments[FV_VK_ARGUMENT_WORDS];
+    fv_vk_arguments arguments;
 } fv_vk_launch;
 
 fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int step, const fv_job *job);

@@ -54,7 +54,7 @@ static uint32_t bits_of(float value) {
 
 /* Every shader's arguments start with first_group, rows and padded_rows. These are the rest. */
 #define SET_ARGUMENTS(launch, ...)                                                                           \
-    memcpy((launch).arguments + 3, (uint32_t[]){__VA_ARGS__}, sizeof((uint32_t[]){__VA_ARGS__}))
+    memcpy((launch).arguments.words + 3, (uint32_t[]){__VA_ARGS__}, sizeof((uint32_t[]){__VA_ARGS__}))
 
 fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job *job) {
     const fv_step *step = &engine->plan->steps[index];
@@ -67,8 +67,13 @@ fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job
     const fv_vk_pipeline *pipeline = &engine->pipelines.each[engine->steps[index].pipelines[size]];
     const fv_vk_constants *c = &pipeline->kernel.constants;
 
-    fv_vk_launch launch = {
-        pipeline->handle, 1, rows, 1, {0, rows, (uint32_t)fv_round_up(rows, FV_VK_ROW_GRAIN)}};
+    fv_vk_launch launch = {pipeline->handle,
+                           1,
+                           rows,
+                           1,
+                           {{0, rows, (uint32_t)fv_round_up(rows, FV_VK_ROW_GRAIN)},
+                            engine->steps[index].input,
+                            engine->steps[index].weights}};
     switch (step->kind) {
     case FV_STEP_PATCHES:
         SET_ARGUMENTS(launch, columns->chunks, job->canvas_width, layout->patches.offset / sizeof(fv_patch));

@@ -45,12 +45,14 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
              place == FV_VK_ON_DEVICE ? "on it" : "for it on the host");
 
     const uint32_t families[] = {device->compute.family, device->transfer.family};
+    const bool addressed = device->has_addresses && place == FV_VK_ON_DEVICE;
     const bool shared = families[0] != families[1];
     const VkBufferCreateInfo create = {
         VK_TYPE(BUFFER_CREATE_INFO),
         .size = size,
         .usage = VK_BUFFER_USAGE_TRANSFER_SRC_BIT | VK_BUFFER_USAGE_TRANSFER_DST_BIT |
-                 (place == FV_VK_ON_DEVICE ? VK_BUFFER_USAGE_STORAGE_BUFFER_BIT : 0),
+                 (place == FV_VK_ON_DEVICE ? VK_BUFFER_USAGE_STORAGE_BUFFER_BIT : 0) |
+                 (addressed ? VK_BUFFER_USAGE_SHADER_DEVICE_ADDRESS_BIT : 0),
         .sharingMode = shared ? VK_SHARING_MODE_CONCURRENT : VK_SHARING_MODE_EXCLUSIVE,
         .queueFamilyIndexCount = shared ? 2 : 0,
         .pQueueFamilyIndices = families};
@@ -59,8 +61,10 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
 
     VkMemoryRequirements needs;
     vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
+    const VkMemoryAllocateFlagsInfo flags = {VK_TYPE(MEMORY_ALLOCATE_FLAGS_INFO),
+                                             .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     const VkMemoryAllocateInfo allocate = {
-        VK_TYPE(MEMORY_ALLOCATE_INFO), .allocationSize = needs.size,
+        VK_TYPE(MEMORY_ALLOCATE_INFO), .pNext = addressed ? &flags : NULL, .allocationSize = needs.size,
         .memoryTypeIndex = choose_type(&device->facts->memory, needs.memoryTypeBits, place)};
     const VkDeviceSize counted = place == FV_VK_ON_DEVICE ? needs.size : 0;
     if (allocate.memoryTypeIndex == NO_TYPE || device->allocated + counted > device->limit)
@@ -71,6 +75,10 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
     device->allocated += buffer->counted = counted;
 
     VK_TRY(vk->BindBufferMemory(device->handle, buffer->handle, memory, 0), doing, error);
+    if (addressed)
+        buffer->address = vk->GetBufferDeviceAddress(
+            device->handle,
+            &(VkBufferDeviceAddressInfo){VK_TYPE(BUFFER_DEVICE_ADDRESS_INFO), .buffer = buffer->handle});
     void *mapped = NULL;
     if (place == FV_VK_ON_HOST)
         VK_TRY(vk->MapMemory(device->handle, memory, 0, VK_WHOLE_SIZE, 0, &mapped), doing, error);

@@ -18,8 +18,7 @@ fovea_status fv_vk_pipelines_open(const fv_vk_device *device, int sets, fv_vk_pi
                                                  .bindingCount = FV_VK_BINDINGS, .pBindings = bindings};
     VK_TRY(vk->CreateDescriptorSetLayout(device->handle, &set, NULL, &pipelines->set_layout), doing, error);
 
-    const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                                           FV_VK_ARGUMENT_WORDS * sizeof(uint32_t)};
+    const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(fv_vk_arguments)};
     const VkPipelineLayoutCreateInfo layout = {
         VK_TYPE(PIPELINE_LAYOUT_CREATE_INFO), .setLayoutCount = 1, .pSetLayouts = &pipelines->set_layout,
         .pushConstantRangeCount = 1, .pPushConstantRanges = &arguments};

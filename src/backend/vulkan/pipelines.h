@@ -46,7 +46,12 @@ typedef struct fv_vk_kernel {
 } fv_vk_kernel;
 
 enum { FV_VK_INPUT, FV_VK_OUTPUT, FV_VK_CONSTANTS, FV_VK_WEIGHTS, FV_VK_JOB, FV_VK_BINDINGS };
-#define FV_VK_ARGUMENT_WORDS 12
+
+/* The push constants. Only tier 3 reads the addresses. */
+typedef struct fv_vk_arguments {
+    uint32_t words[12];
+    VkDeviceAddress input, weights;
+} fv_vk_arguments;
 
 typedef struct fv_vk_pipeline {
     fv_vk_kernel kernel;

@@ -103,12 +103,12 @@ static fovea_status record_step(recording *r, int step, const fv_job *job, fovea
         r->flop += flop * count / launch.y;
         if (first > 0)
             barrier_between_steps(vk, r->commands); /* parts write different rows, but of one range */
-        launch.arguments[0] = first;
+        launch.arguments.words[0] = first;
         vk->CmdBindPipeline(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, launch.pipeline);
         vk->CmdBindDescriptorSets(r->commands, VK_PIPELINE_BIND_POINT_COMPUTE, engine->pipelines.layout, 0, 1,
                                   &engine->steps[step].set, 0, NULL);
         vk->CmdPushConstants(r->commands, engine->pipelines.layout, VK_SHADER_STAGE_COMPUTE_BIT, 0,
-                             sizeof launch.arguments, launch.arguments);
+                             sizeof launch.arguments, &launch.arguments);
         vk->CmdDispatch(r->commands, launch.x, count, launch.z);
     }
     barrier_between_steps(vk, r->commands);

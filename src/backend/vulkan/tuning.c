@@ -2,7 +2,6 @@
 #include "backend/vulkan/tuning.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "backend/vulkan/layout.h"
 
@@ -98,7 +97,8 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
     if (is_software(facts))
         linear = tiled(FV_VK_LINEAR_MATRIX, shared, 32, 64, 16, 16, 2);
     else if (shared.subgroup == 32 && room >= 48 << 10)
-        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 128, 128, 32, 64, 2);
+        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 128, 128, facts->properties.vendorID == NVIDIA ? 64 : 32,
+                       64, 2);
     tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = linear;
 
     uint32_t subgroups = shared.subgroup <= 32 ? 8 : 4;
@@ -116,26 +116,11 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
 static void tune_lanes(fv_vk_constants shared, fv_vk_tuning *tuning) {
     shared.slab_chunks = 4;
     shared.subgroup = 32;
-    tuning->linear[FV_VK_FEW] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 2);
-    tuning->linear[FV_VK_MANY] = tiled(FV_VK_LINEAR_LANES, shared, 128, 128, 64, 64, 1);
-    tuning->many_results = 6000000;
-    tuning->attention =
-        tiled(FV_VK_ATTENTION_LANES, shared, 128, 32, shared.head_chunks <= 10 ? 32 : 16, 32, 2);
+    tuning->linear[FV_VK_FEW] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 4);
+    tuning->linear[FV_VK_MANY] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 2);
+    tuning->many_results = 16000000;
+    tuning->attention = tiled(FV_VK_ATTENTION_LANES, shared, 64, 32, 16, 32, 1);
     snprintf(tuning->name, sizeof tuning->name, "tier 3, matrices by lane");
-}
-
-static void override(const char *name, fv_vk_kernel *kernel) {
-    unsigned v[7] = {0};
-    if (!getenv(name) ||
-        sscanf(getenv(name), "%u,%u,%u,%u,%u,%u,%u", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6) < 5)
-        return;
-    *kernel = tiled(kernel->shader, kernel->constants, v[0], v[1], v[2], v[3], v[4]);
-    if (kernel->shader == FV_VK_LINEAR_LANES)
-        kernel->constants.m = v[5];
-    if (kernel->shader == FV_VK_LINEAR_PLAIN)
-        kernel->constants.threads = v[0] / v[2] * v[1] / 8;
-    if (kernel->shader == FV_VK_ATTENTION_PLAIN)
-        kernel->constants.threads = v[0];
 }
 
 fv_vk_tuning fv_vk_tune(const fv_vk_facts *facts, const fv_plan *plan, int tier, bool wide) {
@@ -147,8 +132,5 @@ fv_vk_tuning fv_vk_tune(const fv_vk_facts *facts, const fv_plan *plan, int tier,
         tune_matrix(facts, shared, &tuning);
     else
         tune_lanes(shared, &tuning);
-    override("TL", &tuning.linear[0]);
-    override("TL", &tuning.linear[1]);
-    override("TA", &tuning.attention);
     return tuning;
 }

@@ -13,6 +13,7 @@ layout(push_constant) uniform Arguments {
     uint first_group, rows, padded_rows;
     uint heads, tiles_at;
     uint output_chunks; // with the padding to a whole slab
+    ADDRESSES
 };
 
 struct Tile {

@@ -9,7 +9,7 @@
 #include "common.glsl"
 #include "attention.glsl"
 
-const uint DOWN = PART_ROWS / 16, ACROSS = 4;
+const uint DOWN = PART_ROWS / 16, ACROSS = 4, BLOCK_BYTES = 32 * 16 * HEAD_CHUNKS;
 const uint SLABS = HEAD_CHUNKS / 4, PAIR_CHUNK = 4 * SLABS, LAST_CHUNK = HEAD_CHUNKS - 1;
 const bool HAS_PAIR = HEAD_CHUNKS % 4 >= 2, HAS_LAST = HEAD_CHUNKS % 2 == 1;
 
@@ -20,36 +20,70 @@ struct Quarter {
     uint last;
 };
 
-Quarter load_quarter(uint head, uint row) {
+// `block` is the address of 32 rows, and `lane` four times a row in it plus t.
+Quarter load_quarter(uint64_t block, uint lane, uint more_rows) {
     Quarter quarter;
     UNROLL for (uint s = 0; s < SLABS; s++)
-        quarter.slabs[s] = input_quads[head_index(head, row, 4 * s, padded_rows) + lane_t()];
+        quarter.slabs[s] = Quads(block + 16 * lane).quads[128 * s + 4 * more_rows];
     if (HAS_PAIR)
-        quarter.pair = input_pairs[2 * head_index(head, row, PAIR_CHUNK, padded_rows) + lane_t()];
+        quarter.pair = Pairs(block + 8 * lane).pairs[64 * PAIR_CHUNK + 4 * more_rows];
     if (HAS_LAST)
-        quarter.last = input_words[4 * head_index(head, row, LAST_CHUNK, padded_rows) + lane_t()];
+        quarter.last = Words(block + 4 * lane).words[128 * LAST_CHUNK + 4 * more_rows];
     return quarter;
 }
 
-Quarter upper[DOWN], lower[DOWN]; // queries g and g + 8
-Sums minus_references[DOWN], sums[DOWN][HEAD_CHUNKS], scores[DOWN][ACROSS];
-vec2 totals[DOWN];
-
-uvec4 left_side(uvec2 above, uvec2 below) {
-    return uvec4(above.x, below.x, above.y, below.y);
+uint64_t block_of(Tile tile, uint part, uint row) {
+    return input_address + 16 * uint64_t(((part * heads + tile.head) * padded_rows + row / 32 * 32) * HEAD_CHUNKS);
 }
 
-Sums score(uint r, Quarter key) {
-    Sums result = minus_references[r];
+uvec4 queries[DOWN][10]; // left sides: two for each slab, then the pair's and the last chunk's
+Sums minus_references[DOWN], sums[DOWN][HEAD_CHUNKS], scores[DOWN][ACROSS];
+vec2 totals[DOWN];
+Quarter keys[ACROSS];
+uvec4 values[HEAD_CHUNKS];
+
+// With a zero that the compiler cannot see, the words are put in order once and not again at every use.
+uvec4 left_side(uvec2 upper, uvec2 lower) {
+    return uvec4(upper.x, lower.x, upper.y, lower.y) ^ (rows >> 31);
+}
+
+Quarter load_query(Tile tile, uint row) {
+    row = min(row, tile.end - 1);
+    return load_quarter(block_of(tile, QUERIES, row), row % 32 * 4 + lane_t(), 0);
+}
+
+void load_queries(Tile tile, uint r, uint row) {
+    const Quarter upper = load_query(tile, row), lower = load_query(tile, row + 8);
     UNROLL for (uint s = 0; s < SLABS; s++) {
-        result = multiply_16(left_side(upper[r].slabs[s].xy, lower[r].slabs[s].xy), key.slabs[s].xy, result);
-        result = multiply_16(left_side(upper[r].slabs[s].zw, lower[r].slabs[s].zw), key.slabs[s].zw, result);
+        queries[r][2 * s] = left_side(upper.slabs[s].xy, lower.slabs[s].xy);
+        queries[r][2 * s + 1] = left_side(upper.slabs[s].zw, lower.slabs[s].zw);
     }
-    if (HAS_PAIR)
-        result = multiply_16(left_side(upper[r].pair, lower[r].pair), key.pair, result);
-    if (HAS_LAST)
-        result = multiply_8(uvec2(upper[r].last, lower[r].last), key.last, result);
-    return result;
+    queries[r][8] = left_side(upper.pair, lower.pair);
+    queries[r][9] = left_side(uvec2(upper.last), uvec2(lower.last));
+}
+
+void load_keys(uint64_t block) {
+    UNROLL for (uint c = 0; c < ACROSS; c++)
+        keys[c] = load_quarter(block, gl_SubgroupInvocationID, 8 * c);
+}
+
+void load_values(uint64_t block) {
+    UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
+        values[w] = Quads(block + 16 * gl_SubgroupInvocationID).quads[32 * w];
+}
+
+void score() {
+    UNROLL for (uint c = 0; c < ACROSS; c++)
+        UNROLL for (uint r = 0; r < DOWN; r++) {
+            Sums result = minus_references[r];
+            UNROLL for (uint s = 0; s < SLABS; s++) {
+                result = multiply_16(queries[r][2 * s], keys[c].slabs[s].xy, result);
+                result = multiply_16(queries[r][2 * s + 1], keys[c].slabs[s].zw, result);
+            }
+            if (HAS_PAIR)
+                result = multiply_16(queries[r][8], keys[c].pair, result);
+            scores[r][c] = HAS_LAST ? multiply_8(queries[r][9].xy, keys[c].last, result) : result;
+        }
 }
 
 void mask(Tile tile, uint first_key) {
@@ -93,6 +127,22 @@ uvec2 weigh(uint r, uint c) {
     return narrow(weights);
 }
 
+bool out_of_headroom() {
+    vec2 top = highest(0);
+    UNROLL for (uint r = 1; r < DOWN; r++)
+        top = max(top, highest(r));
+    return subgroupAny(max(top.x, top.y) > HEADROOM);
+}
+
+void add_values() {
+    UNROLL for (uint c = 0; c < ACROSS; c += 2)
+        UNROLL for (uint r = 0; r < DOWN; r++) {
+            const uvec4 weights = uvec4(weigh(r, c), weigh(r, c + 1));
+            UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
+                sums[r][w] = multiply_16(weights, c == 0 ? values[w].xy : values[w].zw, sums[r][w]);
+        }
+}
+
 void write_results(Tile tile, uint first_query) {
     UNROLL for (uint r = 0; r < DOWN; r++) {
         vec2 total = totals[r] + subgroupQuadSwapHorizontal(totals[r]);
@@ -114,50 +164,33 @@ void main() {
     if (first_query >= tile.end)
         return;
     UNROLL for (uint r = 0; r < DOWN; r++) {
-        upper[r] = load_quarter(tile.head, min(first_query + 16 * r + lane_g(), tile.end - 1));
-        lower[r] = load_quarter(tile.head, min(first_query + 16 * r + 8 + lane_g(), tile.end - 1));
+        load_queries(tile, r, first_query + 16 * r + lane_g());
         minus_references[r] = Sums(0);
         totals[r] = vec2(0);
         UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
             sums[r][w] = Sums(0);
     }
 
-    // Values are stored in blocks of 32 rows, wherever a segment starts.
-    const uint start = tile.first_key / 32 * 32;
-    Quarter keys[ACROSS];
-    UNROLL for (uint c = 0; c < ACROSS; c++)
-        keys[c] = load_quarter(heads + tile.head, start + 8 * c + lane_g());
-    [[dont_unroll]] for (uint key = start; key < tile.end; key += 32) {
-        uvec4 values[HEAD_CHUNKS];
-        const uint values_at = ((VALUES * heads + tile.head) * padded_rows + key) * HEAD_CHUNKS + gl_SubgroupInvocationID;
-        if (STAGES == 2)
-            UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
-                values[w] = input_quads[values_at + 32 * w];
-        UNROLL for (uint c = 0; c < ACROSS; c++)
-            UNROLL for (uint r = 0; r < DOWN; r++)
-                scores[r][c] = score(r, keys[c]);
-        if (STAGES == 1)
-            UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
-                values[w] = input_quads[values_at + 32 * w];
-
-        float top = MASKED;
-        UNROLL for (uint r = 0; r < DOWN; r++)
-            top = max(top, max(highest(r).x, highest(r).y));
-        // Scores of keys outside the segment may be anything, so they must not decide whether references move.
-        const bool edge = key == start || key + 32 > tile.end;
-        if (edge || subgroupAny(top > HEADROOM)) {
-            mask(tile, key);
-            move_references(key == start);
-        }
-
-        UNROLL for (uint c = 0; c < ACROSS; c++)
-            keys[c] = load_quarter(heads + tile.head, key + 32 + 8 * c + lane_g());
-        UNROLL for (uint c = 0; c < ACROSS; c += 2)
-            UNROLL for (uint r = 0; r < DOWN; r++) {
-                const uvec4 weights = uvec4(weigh(r, c), weigh(r, c + 1));
-                UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
-                    sums[r][w] = multiply_16(weights, c == 0 ? values[w].xy : values[w].zw, sums[r][w]);
-            }
-    }
+    // The outer loop prepares a block that needs care: the first, a partial one, or one that moves the references.
+    // The inner one has no branch, around which the compiler would copy every sum. It runs one block past the end.
+    const uint64_t to_values = 16 * uint64_t(heads * padded_rows * HEAD_CHUNKS);
+    uint key = tile.first_key / 32 * 32;
+    uint64_t block = block_of(tile, KEYS, key);
+    load_keys(block);
+    score();
+    do {
+        mask(tile, key);
+        move_references(key <= tile.first_key);
+        bool plain;
+        [[dont_unroll]] do {
+            load_values(block + to_values);
+            key += 32;
+            block += BLOCK_BYTES;
+            load_keys(block);
+            add_values();
+            score();
+            plain = !out_of_headroom();
+        } while (plain && key + 32 <= tile.end);
+    } while (key < tile.end);
     write_results(tile, first_query);
 }

@@ -4,6 +4,9 @@
 // type, which Pascal cards lack.
 #extension GL_EXT_control_flow_attributes : require
 #define UNROLL [[unroll]]
+#ifndef LANES
+#define ADDRESSES
+#endif
 
 layout(local_size_x_id = 0) in;
 layout(constant_id = 1) const bool WIDE = false;
@@ -14,17 +17,17 @@ layout(constant_id = 12) const uint HEAD_CHUNKS = 9;
 layout(constant_id = 15) const uint STAGES = 2; // slabs or tiles of keys held at once
 const uint THREADS = gl_WorkGroupSize.x;
 
-layout(binding = 0) readonly buffer Input { uvec4 input_quads[]; };
-layout(binding = 0) readonly buffer InputWords { uint input_words[]; };
-layout(binding = 0) readonly buffer InputPairs { uvec2 input_pairs[]; };
+layout(binding = 0) restrict readonly buffer Input { uvec4 input_quads[]; };
+layout(binding = 0) restrict readonly buffer InputWords { uint input_words[]; };
+layout(binding = 0) restrict readonly buffer InputPairs { uvec2 input_pairs[]; };
 layout(binding = 1) buffer OutputWords { uint output_words[]; };
 layout(binding = 1) buffer Output { uvec4 output_quads[]; };
 layout(binding = 1) buffer OutputPairs { uvec2 output_pairs[]; };
 layout(binding = 1) buffer OutputFloats { float output_floats[]; };
-layout(binding = 2) readonly buffer Constants { vec4 constants[]; };
-layout(binding = 3) readonly buffer Weights { uvec4 weight_quads[]; };
-layout(binding = 4) readonly buffer Job { uvec4 job_quads[]; };
-layout(binding = 4) readonly buffer JobPairs { uvec2 job_pairs[]; };
+layout(binding = 2) restrict readonly buffer Constants { vec4 constants[]; };
+layout(binding = 3) restrict readonly buffer Weights { uvec4 weight_quads[]; };
+layout(binding = 4) restrict readonly buffer Job { uvec4 job_quads[]; };
+layout(binding = 4) restrict readonly buffer JobPairs { uvec2 job_pairs[]; };
 
 struct Chunk {
     vec4 low, high;
@@ -37,11 +40,11 @@ uint chunk_index(uint row, uint chunk, uint rows) {
     return (chunk / SLAB_CHUNKS * rows + row) * SLAB_CHUNKS + chunk % SLAB_CHUNKS;
 }
 
-// Heads are [3 * heads, row, HEAD_CHUNKS]. For tier 3 each is cut into slabs of 4 chunks, then 2, then 1.
+// Heads are [3 * heads, row, HEAD_CHUNKS]. For tier 3 each 32 rows are cut into slabs of 4 chunks, then 2, then 1.
 uint head_index(uint head, uint row, uint chunk, uint rows) {
 #ifdef LANES
     const uint width = chunk < HEAD_CHUNKS / 4 * 4 ? 4 : chunk < HEAD_CHUNKS / 2 * 2 ? 2 : 1, inside = chunk & (width - 1);
-    return (head * HEAD_CHUNKS + chunk - inside) * rows + row * width + inside;
+    return (head * rows + row / 32 * 32) * HEAD_CHUNKS + (chunk - inside) * 32 + row % 32 * width + inside;
 #else
     return (head * rows + row) * HEAD_CHUNKS + chunk;
 #endif
@@ -84,20 +87,27 @@ void store_half_chunk(uint half_index, vec4 values) {
         output_pairs[half_index] = narrow(values);
 }
 
-// Writes the first `count` values, at most 8, to a dense float buffer.
-void store_floats(uint index, uint count, Chunk chunk, bool accumulate) {
+// These two take the first `count` values, at most 8, of a dense float output.
+Chunk load_floats(uint index, uint count) {
+    if (ALIGNED)
+        return Chunk(uintBitsToFloat(output_quads[index / 4]), uintBitsToFloat(output_quads[index / 4 + 1]));
+    Chunk chunk;
+    UNROLL for (uint i = 0; i < 4; i++) {
+        chunk.low[i] = output_floats[index + min(i, count - 1)];
+        chunk.high[i] = output_floats[index + min(i + 4, count - 1)];
+    }
+    return chunk;
+}
+
+void store_floats(uint index, uint count, Chunk chunk) {
     if (ALIGNED) {
-        if (accumulate) {
-            chunk.low += uintBitsToFloat(output_quads[index / 4]);
-            chunk.high += uintBitsToFloat(output_quads[index / 4 + 1]);
-        }
         output_quads[index / 4] = floatBitsToUint(chunk.low);
         output_quads[index / 4 + 1] = floatBitsToUint(chunk.high);
         return;
     }
     UNROLL for (uint i = 0; i < 8; i++)
         if (i < count)
-            output_floats[index + i] = (i < 4 ? chunk.low[i % 4] : chunk.high[i % 4]) + (accumulate ? output_floats[index + i] : 0);
+            output_floats[index + i] = i < 4 ? chunk.low[i % 4] : chunk.high[i % 4];
 }
 
 // y = x * scale + bias

@@ -18,6 +18,6 @@ void main() {
             sum.low += uintBitsToFloat(tap.y) * constants[at];
             sum.high += uintBitsToFloat(tap.y) * constants[at + 1];
         }
-        store_floats(row * width + 8 * chunk, width - 8 * chunk, sum, false);
+        store_floats(row * width + 8 * chunk, width - 8 * chunk, sum);
     }
 }

@@ -11,6 +11,16 @@
 #extension GL_KHR_memory_scope_semantics : require
 #extension GL_KHR_shader_subgroup_basic : require
 #extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+#extension GL_EXT_shader_explicit_arithmetic_types_int64 : require
+#extension GL_EXT_buffer_reference2 : require
+#extension GL_EXT_control_flow_attributes : require
+
+// The driver checks the bounds of every load from a bound buffer, at three instructions each. The inner loops
+// read through addresses instead, which follow the other arguments.
+layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer Quads { uvec4 quads[]; };
+layout(buffer_reference, buffer_reference_align = 8) restrict readonly buffer Pairs { uvec2 pairs[]; };
+layout(buffer_reference, buffer_reference_align = 4) restrict readonly buffer Words { uint words[]; };
+#define ADDRESSES layout(offset = 48) uint64_t input_address; uint64_t weights_address;
 
 #define LANES
 #define Sums coopmat<float, gl_ScopeSubgroup, 16, 8, gl_MatrixUseAccumulator>
@@ -20,7 +30,6 @@
         matrix[2 * i] = pair.x; \
         matrix[2 * i + 1] = pair.y; \
     }
-#extension GL_EXT_control_flow_attributes : require
 
 uint lane_g() {
     return gl_SubgroupInvocationID / 4;
@@ -33,7 +42,7 @@ uint lane_t() {
 Sums multiply_16(uvec4 left, uvec2 right, Sums sums) {
     coopmat<float16_t, gl_ScopeSubgroup, 16, 16, gl_MatrixUseA> a;
     coopmat<float16_t, gl_ScopeSubgroup, 16, 8, gl_MatrixUseB> b;
-    FILL(a, left, 4)
+    FILL(a, left.xzyw, 4) // the driver numbers elements row by row; its registers are in our order
     FILL(b, right, 2)
     return coopMatMulAdd(a, b, sums);
 }

@@ -17,6 +17,7 @@ layout(push_constant) uniform Arguments {
     uint output_stride, first_column;
     uint rotary_heads, rotary_at;
     float output_factor;
+    ADDRESSES
 };
 
 vec4 times_sigmoid(vec4 x, vec4 power) {
@@ -38,32 +39,40 @@ vec4 activated(vec4 x) {
 }
 
 // Two pairs, by two (cosine, sine).
-vec4 turned(vec4 x, uvec4 angle_bits) {
-    const vec4 angles = uintBitsToFloat(angle_bits);
+vec4 turned(vec4 x, vec4 angles) {
     return x * angles.xxzz + vec4(-x.y, x.x, -x.w, x.z) * angles.yyww;
 }
 
-void finish_head(uint row, uint chunk, Chunk y) {
-    const uint head = chunk / HEAD_CHUNKS, inside = chunk % HEAD_CHUNKS;
-    if (head < rotary_heads) {
-        const uint at = rotary_at + 2 * (row * HEAD_CHUNKS + inside);
-        y = Chunk(turned(y.low, job_quads[at]), turned(y.high, job_quads[at + 1]));
-    }
-    store_chunk(head_index(head, row, inside, padded_rows), y);
+// What a chunk's ending needs from memory: the residual or the angles. Callers fetch several before they finish
+// any, since no load can be moved past a store. Outside the result it gives a value that nobody uses.
+Chunk fetch_extra(uint row, uint column) {
+    row = min(row, rows - 1);
+    column = min(column, (columns - 1) / 8 * 8);
+    if (ENDING == ENDING_ACCUMULATE)
+        return load_floats(row * output_stride + first_column + column, columns - column);
+    if (ENDING != ENDING_HEADS || rotary_heads == 0)
+        return ZEROS;
+    const uint at = rotary_at + 2 * (row * HEAD_CHUNKS + column / 8 % HEAD_CHUNKS);
+    return Chunk(uintBitsToFloat(job_quads[at]), uintBitsToFloat(job_quads[at + 1]));
 }
 
-void finish(uint row, uint column, Affine affine, Chunk sums) {
+void finish(uint row, uint column, Affine affine, Chunk sums, Chunk extra) {
     if (row >= rows || column >= columns)
         return;
-    const Chunk y = apply(affine, sums);
+    Chunk y = apply(affine, sums);
     if (ENDING == ENDING_HEADS) {
-        finish_head(row, column / 8, y);
+        const uint head = column / 8 / HEAD_CHUNKS;
+        if (head < rotary_heads)
+            y = Chunk(turned(y.low, extra.low), turned(y.high, extra.high));
+        store_chunk(head_index(head, row, column / 8 % HEAD_CHUNKS, padded_rows), y);
     } else if (ENDING == ENDING_ACTIVATE) {
         store_chunk(chunk_index(row, column / 8, padded_rows), Chunk(activated(y.low) * output_factor, activated(y.high) * output_factor));
     } else if (ENDING == ENDING_GATE) {
         const vec4 gated = activated(vec4(y.low.xz, y.high.xz)) * output_factor * vec4(y.low.yw, y.high.yw);
         store_half_chunk(2 * chunk_index(row, column / 16, padded_rows) + column / 8 % 2, gated);
     } else {
-        store_floats(row * output_stride + first_column + column, columns - column, y, ENDING == ENDING_ACCUMULATE);
+        if (ENDING == ENDING_ACCUMULATE)
+            y = Chunk(y.low + extra.low, y.high + extra.high);
+        store_floats(row * output_stride + first_column + column, columns - column, y);
     }
 }

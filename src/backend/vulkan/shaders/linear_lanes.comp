@@ -10,7 +10,6 @@
 #include "linear.glsl"
 
 const uint DOWN = PART_ROWS / 8, ACROSS = 4;
-layout(constant_id = 9) const uint WARM = 0;
 
 Sums sums[DOWN][ACROSS];
 
@@ -46,44 +45,38 @@ void main() {
     const uint first_weight = gl_WorkGroupID.x * TILE_COLUMNS + gl_SubgroupID % (TILE_COLUMNS / 64) * 64;
     if (first_row >= rows || first_weight >= weight_rows)
         return;
-    if (WARM > 0) {
-        uint seen = 0;
-        const uint part = (first_row / PART_ROWS);
-        if (part * WARM < slabs)
-            UNROLL for (uint w = 0; w < WARM; w++)
-                UNROLL for (uint i = 0; i < 4; i++)
-                    seen |= weight_quads[(min(part * WARM + w, slabs - 1) * weight_rows + first_weight) * 4 + 64 * i + 2 * gl_SubgroupInvocationID].x ^ (w + i);
-        if (seen == output_stride + 0x12345678 && rows == 0x7fffffff)
-            output_words[0] = 1;
-    }
     UNROLL for (uint r = 0; r < DOWN; r++)
         UNROLL for (uint c = 0; c < ACROSS; c++)
             sums[r][c] = Sums(0);
 
-    const uint own_row = 4 * first_row + gl_SubgroupInvocationID, own_weight = 4 * first_weight + gl_SubgroupInvocationID;
-    uvec4 operands[STAGES][DOWN], weights[STAGES][2 * ACROSS];
-    UNROLL for (uint s = 0; s < STAGES; s++) {
-        UNROLL for (uint r = 0; r < DOWN; r++)
-            operands[s][r] = input_quads[4 * s * padded_rows + own_row + 32 * r];
-        UNROLL for (uint c = 0; c < 2 * ACROSS; c++)
-            weights[s][c] = weight_quads[4 * s * weight_rows + own_weight + 32 * c];
+    // A phase is half a slab. Weights are fetched STAGES - 1 phases ahead and the operand one slab ahead, always
+    // into registers that are not in use. Past the last slab the addresses stand still.
+    uint64_t operand_at = input_address + 16 * (4 * first_row + gl_SubgroupInvocationID);
+    uint64_t weights_at = weights_address + 16 * (4 * first_weight + gl_SubgroupInvocationID);
+    uvec4 operands[2][DOWN], weights[STAGES][ACROSS];
+    UNROLL for (uint r = 0; r < DOWN; r++)
+        operands[0][r] = Quads(operand_at).quads[32 * r];
+    UNROLL for (uint phase = 0; phase < STAGES - 1; phase++) {
+        if (phase == 2)
+            weights_at += 64 * weight_rows;
+        UNROLL for (uint c = 0; c < ACROSS; c++)
+            weights[phase][c] = Quads(weights_at).quads[32 * (phase % 2 * ACROSS + c)];
     }
-    // Each register is refilled for a later slab as soon as it has been used.
-    [[dont_unroll]] for (uint slab = 0; slab < slabs; slab += STAGES)
-        UNROLL for (uint s = 0; s < STAGES; s++) {
-            const uint later = 4 * min(slab + STAGES + s, slabs - 1);
-            UNROLL for (uint c = 0; c < ACROSS; c++) {
+    [[dont_unroll]] for (uint slab = 0; slab < slabs; slab += 2)
+        UNROLL for (uint phase = 0; phase < 4; phase++) {
+            const uint ahead = phase + STAGES - 1, own = phase / 2;
+            if (ahead % 2 == 0)
+                weights_at += slab + ahead / 2 < slabs ? 64 * weight_rows : 0;
+            UNROLL for (uint c = 0; c < ACROSS; c++)
+                weights[ahead % STAGES][c] = Quads(weights_at).quads[32 * (ahead % 2 * ACROSS + c)];
+            if (phase % 2 == 0) {
+                operand_at += slab + own + 1 < slabs ? 64 * padded_rows : 0;
                 UNROLL for (uint r = 0; r < DOWN; r++)
-                    sums[r][c] = multiply_16(weights[s][c], operands[s][r].xy, sums[r][c]);
-                weights[s][c] = weight_quads[later * weight_rows + own_weight + 32 * c];
+                    operands[1 - own][r] = Quads(operand_at).quads[32 * r];
             }
-            UNROLL for (uint r = 0; r < DOWN; r++) {
-                UNROLL for (uint c = 0; c < ACROSS; c++)
-                    sums[r][c] = multiply_16(weights[s][ACROSS + c], operands[s][r].zw, sums[r][c]);
-                operands[s][r] = input_quads[later * padded_rows + own_row + 32 * r];
-            }
-            UNROLL for (uint c = ACROSS; c < 2 * ACROSS; c++)
-                weights[s][c] = weight_quads[later * weight_rows + own_weight + 32 * c];
+            UNROLL for (uint c = 0; c < ACROSS; c++)
+                UNROLL for (uint r = 0; r < DOWN; r++)
+                    sums[r][c] = multiply_16(weights[phase % STAGES][c], phase % 2 == 0 ? operands[own][r].xy : operands[own][r].zw, sums[r][c]);
         }
 
     const uint column = first_weight + 8 * lane_g();
@@ -93,7 +86,12 @@ void main() {
             finish_values(first_row, column, affine);
         return;
     }
-    UNROLL for (uint r = 0; r < DOWN; r++)
-        UNROLL for (int odd = 0; odd < 2; odd++)
-            finish(first_row + 8 * r + 2 * lane_t() + odd, column, affine, chunk_of(r, odd));
+    UNROLL for (uint first = 0; first < DOWN; first += 4) {
+        const uint row = first_row + 8 * first + 2 * lane_t();
+        Chunk extras[8];
+        UNROLL for (int i = 0; i < 8; i++)
+            extras[i] = fetch_extra(row + i / 2 * 8 + i % 2, column);
+        UNROLL for (int i = 0; i < 8; i++)
+            finish(row + i / 2 * 8 + i % 2, column, affine, chunk_of(first + i / 2, i % 2), extras[i]);
+    }
 }

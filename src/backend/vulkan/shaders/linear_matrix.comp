@@ -69,14 +69,19 @@ void main() {
     // Which lane holds which sum is the driver's secret, so they pass through shared memory.
     const uint strip = gl_SubgroupID * M * STRIP_STRIDE, chunks = PART_COLUMNS / 8;
     const uint chunk = gl_SubgroupInvocationID % chunks, column = tile_column + part_column + 8 * chunk;
+    const uint apart = SUBGROUP / chunks, own_row = gl_SubgroupInvocationID / chunks;
     const Affine affine = affine_of(column);
     UNROLL for (uint r = 0; r < DOWN; r++) {
+        const uint row = tile_row + part_row + r * M + own_row;
+        Chunk extras[M / apart];
+        UNROLL for (uint i = 0; i < M / apart; i++)
+            extras[i] = fetch_extra(row + i * apart, column);
         UNROLL for (uint c = 0; c < ACROSS; c++)
             coopMatStore(sums[r][c], staged, strip + c * N / 4, STRIP_STRIDE, BY_ROWS);
         subgroup_sync();
-        UNROLL for (uint first = 0; first < M; first += SUBGROUP / chunks) {
-            const uint row = first + gl_SubgroupInvocationID / chunks, at = strip + row * STRIP_STRIDE + 2 * chunk;
-            finish(tile_row + part_row + r * M + row, column, affine, Chunk(uintBitsToFloat(staged[at]), uintBitsToFloat(staged[at + 1])));
+        UNROLL for (uint i = 0; i < M / apart; i++) {
+            const uint at = strip + (own_row + i * apart) * STRIP_STRIDE + 2 * chunk;
+            finish(row + i * apart, column, affine, Chunk(uintBitsToFloat(staged[at]), uintBitsToFloat(staged[at + 1])), extras[i]);
         }
         subgroup_sync();
     }

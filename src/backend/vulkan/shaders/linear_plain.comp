@@ -72,6 +72,13 @@ void main() {
 
     const uint column = tile_column + 8 * across;
     const Affine affine = affine_of(column);
-    UNROLL for (uint r = 0; r < PART_ROWS; r++)
-        finish(tile_row + r * DOWN + down, column, affine, Chunk(vec4(sums[r][0], sums[r][1], sums[r][2], sums[r][3]), vec4(sums[r][4], sums[r][5], sums[r][6], sums[r][7])));
+    UNROLL for (uint first = 0; first < PART_ROWS; first += 4) {
+        Chunk extras[4];
+        UNROLL for (uint i = 0; i < 4; i++)
+            extras[i] = fetch_extra(tile_row + (first + i) * DOWN + down, column);
+        UNROLL for (uint r = first; r < first + 4; r++) {
+            const Chunk own = Chunk(vec4(sums[r][0], sums[r][1], sums[r][2], sums[r][3]), vec4(sums[r][4], sums[r][5], sums[r][6], sums[r][7]));
+            finish(tile_row + r * DOWN + down, column, affine, own, extras[r - first]);
+        }
+    }
 }

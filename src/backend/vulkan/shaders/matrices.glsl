@@ -15,7 +15,11 @@ layout(constant_id = 11) const uint K = 16;
 #define BY_ROWS gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMNS gl_CooperativeMatrixLayoutColumnMajor
 
-// Orders one subgroup's own use of shared memory.
+// Orders one subgroup's own use of shared memory. llvmpipe, the one device with subgroups of 8, would take the
+// control barrier for the whole workgroup's; its lanes move together anyway.
 void subgroup_sync() {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
+    if (SUBGROUP <= 8)
+        subgroupMemoryBarrierShared();
+    else
+        controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
 }

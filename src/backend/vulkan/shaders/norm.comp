@@ -69,7 +69,7 @@ void main() {
             if (TO_OPERAND)
                 store_chunk(chunk_index(row, span * CHUNKS + chunk, padded_rows), y);
             else
-                store_floats(start + 8 * chunk, SPAN - 8 * chunk, y, false);
+                store_floats(start + 8 * chunk, SPAN - 8 * chunk, y);
         }
     }
     const uint padding = spans * CHUNKS + gl_LocalInvocationIndex;
