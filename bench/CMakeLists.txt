@@ -1,5 +1,8 @@
-# mtmd_worker.c is built by tests/support/mtmd.py, against whichever llama.cpp is being compared.
-add_executable(peak peak.c)
-target_include_directories(peak PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(peak PRIVATE fovea_static)
-set_target_properties(peak PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+find_package(JPEG REQUIRED)
+
+foreach(name peak bare_decode)
+  add_executable(${name} ${name}.c)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(${name} PRIVATE fovea_static JPEG::JPEG)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bench)
+endforeach()

@@ -5,7 +5,8 @@ import select
 import subprocess
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -36,37 +37,55 @@ def _reply(worker: subprocess.Popen[bytes], word: str, timeout: float) -> None:
         raise WorkerError(line or "no reply")
 
 
-def _encode_seconds(worker: subprocess.Popen[bytes], picture: Path, timeout: float) -> float:
-    assert worker.stdin
-    start = time.perf_counter()
-    worker.stdin.write(f"ENC {picture} rows.sve\n".encode())
-    _reply(worker, "OK", timeout)
-    return time.perf_counter() - start
-
-
 def _peak_rss_mib(pid: int) -> float:
     found = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else float("nan")
 
 
-def measure(command: Sequence[str], picture: Path, runs: int, timeout: float) -> Timing | None:
-    """None when a picture takes longer than `timeout` seconds. Paths must be absolute."""
+@dataclass(frozen=True)
+class Worker:
+    process: subprocess.Popen[bytes]
+    folder: Path
+    ready_seconds: float
+
+    def encode(self, picture: Path, timeout: float = START_TIMEOUT) -> float:
+        """Seconds from the request to its reply. Each output is a new file, as in Strata."""
+        assert self.process.stdin
+        (self.folder / "rows.sve").unlink(missing_ok=True)
+        start = time.perf_counter()
+        self.process.stdin.write(f"ENC {picture} rows.sve\n".encode())
+        _reply(self.process, "OK", timeout)
+        return time.perf_counter() - start
+
+    def rows(self) -> Rows:
+        return sve.read(self.folder / "rows.sve")
+
+
+@contextmanager
+def started(command: Sequence[str]) -> Iterator[Worker]:
+    """Paths must be absolute."""
     pipe = subprocess.PIPE
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+", errors="replace") as log:
         start = time.perf_counter()
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=folder, bufsize=0) as worker:
-            ready = None
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, cwd=folder, bufsize=0) as process:
             try:
-                _reply(worker, "READY", START_TIMEOUT)
-                ready = time.perf_counter() - start
-                best = min(_encode_seconds(worker, picture, timeout) for _ in range(runs))
-                return Timing(best, ready, _peak_rss_mib(worker.pid), sve.read(Path(folder, "rows.sve")))
-            except TimeoutError:
-                if ready is None:
+                try:
+                    _reply(process, "READY", START_TIMEOUT)
+                except TimeoutError:
                     raise WorkerError(f"not ready after {START_TIMEOUT} s") from None
-                return None
+                yield Worker(process, Path(folder), time.perf_counter() - start)
             except (WorkerError, BrokenPipeError) as error:
                 log.seek(0)
                 raise WorkerError(f"{error}\n{log.read()[-2000:]}") from None
             finally:
-                worker.kill()
+                process.kill()
+
+
+def measure(command: Sequence[str], picture: Path, runs: int, timeout: float) -> Timing | None:
+    """None when a picture takes longer than `timeout` seconds."""
+    with started(command) as worker:
+        try:
+            best = min(worker.encode(picture, timeout) for _ in range(runs))
+        except TimeoutError:
+            return None
+        return Timing(best, worker.ready_seconds, _peak_rss_mib(worker.process.pid), worker.rows())

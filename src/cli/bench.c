@@ -71,6 +71,9 @@ static void print_case(const benchmark *bench, const char *path, const fv_measur
                   result->height, result->grid.columns, result->grid.rows, result->grid.tokens);
     fv_print_line(stdout, "%s, %s, threads: %d, median of %d", info->device, info->kernels, info->threads,
                   bench->runs);
+    if (info->device_bytes)
+        printf("%.0f MiB on the device, %.0f MiB streamed for each picture\n",
+               (double)info->device_bytes / FV_MIB, (double)info->streamed_bytes / FV_MIB);
     printf("  %-22s %10s %10s\n  %-22s %10.2f\n", "stage", "ms", "GFLOP/s", "load (once)",
            bench->load_milliseconds);
     for (size_t i = 0; i < result->stage_count; i++) {
@@ -102,12 +105,14 @@ static json_t *stages_to_json(const fv_measurement *result, bool in_tower) {
 
 static json_t *case_to_json(const benchmark *bench, const char *path, const fv_measurement *result) {
     const fovea_encoder_info *info = fovea_encoder_describe(bench->encoder);
-    return json_pack("{so si si si so so so si sf so so}", "picture", path ? fv_json_text(path) : json_null(),
-                     "width", result->width, "height", result->height, "max_tokens",
-                     bench->settings.max_tokens, "grid", fv_json_grid(&result->grid), "device",
-                     fv_json_text(info->device), "kernels", fv_json_text(info->kernels), "threads",
-                     info->threads, "load_ms", bench->load_milliseconds, "stages",
-                     stages_to_json(result, false), "tower", stages_to_json(result, true));
+    return json_pack(
+        "{sf sf so si si si so so so si sf so so}", "device_mib", (double)info->device_bytes / FV_MIB,
+        "streamed_mib", (double)info->streamed_bytes / FV_MIB, "picture",
+        path ? fv_json_text(path) : json_null(), "width", result->width, "height", result->height,
+        "max_tokens", bench->settings.max_tokens, "grid", fv_json_grid(&result->grid), "device",
+        fv_json_text(info->device), "kernels", fv_json_text(info->kernels), "threads", info->threads,
+        "load_ms", bench->load_milliseconds, "stages", stages_to_json(result, false), "tower",
+        stages_to_json(result, true));
 }
 
 static fovea_status run_case(benchmark *bench, const char *path, fovea_error *error) {

@@ -6,6 +6,7 @@
 #include "base/arith.h"
 
 #define MAX_SHAPES 256
+#define AMD 0x1002
 
 uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]) {
     uint32_t count = FV_VK_MAX_DEVICES;
@@ -103,10 +104,13 @@ static void read_matrices(const fv_vk_api *vk, extensions has, VkDriverId driver
     vk->GetPhysicalDeviceFeatures2(
         facts->handle, &(VkPhysicalDeviceFeatures2){VK_TYPE(PHYSICAL_DEVICE_FEATURES_2), .pNext = &core});
 
-    /* AMD's own drivers offer matrices on cards without the hardware. This dot product came with it. */
+    /* This dot product came with RDNA3, as did the matrix hardware. AMD's own drivers offer matrices without
+     * it. */
+    facts->is_rdna3_or_later =
+        facts->properties.vendorID == AMD && limits.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
     const bool emulated =
         (driver == VK_DRIVER_ID_AMD_PROPRIETARY || driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
-        !limits.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
+        !facts->is_rdna3_or_later;
     if (matrices.cooperativeMatrix && core.shaderFloat16 && !emulated)
         choose_shape(vk, facts);
 }

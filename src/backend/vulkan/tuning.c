@@ -9,10 +9,18 @@
 #define INTEL 0x8086
 /* Beyond this a head does not fit the registers beside the matrices. */
 #define MAX_MATRIX_HEAD 128
+/* Nor, beyond this, do four queries and their sums. */
+#define MAX_QUAD_HEAD 96
 
 /* A software device takes minutes to compile large tiles. */
 static bool is_software(const fv_vk_facts *facts) {
     return facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
+/* About 128 floats a thread: Intel's hardware, and RDNA3 under the older Mesa compilers that leave it at
+ * tier 1. */
+static bool has_few_registers(const fv_vk_facts *facts) {
+    return facts->properties.vendorID == INTEL || facts->is_rdna3_or_later;
 }
 
 /* A plan has one head size. */
@@ -45,7 +53,9 @@ int fv_vk_best_tier(const fv_vk_facts *facts, const fv_plan *plan, const fovea_s
 }
 
 static fv_vk_kernel plain_attention(const fv_vk_facts *facts, fv_vk_constants shared) {
-    shared.threads = shared.tile_rows = 128;
+    shared.threads = 128;
+    shared.part_rows = has_few_registers(facts) || shared.head_chunks * FV_VK_CHUNK > MAX_QUAD_HEAD ? 2 : 4;
+    shared.tile_rows = shared.threads / 4 * shared.part_rows;
     shared.step_keys = 4;
     shared.subgroup = 0;
     const uint32_t key_bytes = 2 * (2 * shared.head_chunks + 2) * FV_VK_QUAD_BYTES;
@@ -59,10 +69,10 @@ static void tune_plain(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_t
     shared.slab_chunks = 2;
     tuning->attention = plain_attention(facts, shared);
     shared.tile_rows = 64;
-    const bool few_registers = facts->properties.vendorID == INTEL || is_software(facts);
+    const bool small = has_few_registers(facts) || is_software(facts);
     shared.threads = 128;
-    shared.part_rows = few_registers ? 4 : 8;
-    shared.tile_columns = few_registers ? 64 : 128;
+    shared.part_rows = small ? 4 : 8;
+    shared.tile_columns = small ? 64 : 128;
     tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = (fv_vk_kernel){FV_VK_LINEAR_PLAIN, shared};
     snprintf(tuning->name, sizeof tuning->name, "tier 1, %s", shared.wide ? "float32" : "float16 storage");
 }

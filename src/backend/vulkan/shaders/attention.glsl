@@ -2,7 +2,7 @@
 // their segment, TILE_KEYS at a time. Queries arrive scaled, so scores are powers of two.
 layout(constant_id = 5) const uint TILE_ROWS = 128;
 layout(constant_id = 6) const uint TILE_KEYS = 64;
-layout(constant_id = 7) const uint PART_ROWS = 32; // of one subgroup
+layout(constant_id = 7) const uint PART_ROWS = 32; // of one subgroup, or without matrices of one quad
 layout(constant_id = 8) const uint STEP_KEYS = 32; // between two looks at the scores' height
 
 // A weight is 2^(score - reference). In float16 a reference must rise when a score passes it by HEADROOM. It

@@ -4,6 +4,8 @@
 //
 // Lane j numbers the queries so that its i-th is query j ^ i. Its own is then always the first, and what it
 // needs from lane j ^ i is always that lane's i-th, which three quad swaps deliver without a choice.
+//
+// With PART_ROWS 2 the four lanes share two queries, in half the registers, and two lanes own each.
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_quad : require
 #extension GL_KHR_shader_subgroup_vote : require
@@ -29,7 +31,7 @@ vec4 from_all_lanes(float own) {
 }
 
 void load_queries(Tile tile, uint own_query) {
-    UNROLL for (uint i = 0; i < 4; i++) {
+    UNROLL for (uint i = 0; i < PART_ROWS; i++) {
         const uint at = part_index(tile, QUERIES, tile.first_query + (own_query ^ i), 0);
         UNROLL for (uint q = 0; q < QUADS; q++) {
             const Chunk chunk = unpack(LOAD_PACKED(input_quads, at + 2 * q + lane() / 2));
@@ -65,19 +67,22 @@ float own_score(uint row) {
     UNROLL for (uint q = 0; q < QUADS; q++) {
         const vec4 key = staged_quads[(row * QUADS + q) * 4 + lane()];
         UNROLL for (uint k = 0; k < 4; k++)
-            UNROLL for (uint i = 0; i < 4; i++)
+            UNROLL for (uint i = 0; i < PART_ROWS; i++)
                 parts[i] = fma(queries[i][q][k], key[k], parts[i]);
     }
     if (TAIL) {
         const vec2 key = staged_tails[row * 4 + lane()];
-        UNROLL for (uint i = 0; i < 4; i++)
+        UNROLL for (uint i = 0; i < PART_ROWS; i++)
             parts[i] = fma(query_tails[i].y, key.y, fma(query_tails[i].x, key.x, parts[i]));
     }
-    return parts.x + subgroupQuadSwapHorizontal(parts.y) + subgroupQuadSwapVertical(parts.z) + subgroupQuadSwapDiagonal(parts.w);
+    const float near = parts.x + subgroupQuadSwapHorizontal(parts.y);
+    if (PART_ROWS == 2)
+        return near + subgroupQuadSwapVertical(near);
+    return near + subgroupQuadSwapVertical(parts.z) + subgroupQuadSwapDiagonal(parts.w);
 }
 
 void scale_sums(vec4 factors) {
-    UNROLL for (uint i = 0; i < 4; i++) {
+    UNROLL for (uint i = 0; i < PART_ROWS; i++) {
         UNROLL for (uint q = 0; q < QUADS; q++)
             sums[i][q] *= factors[i];
         sum_tails[i] *= factors[i];
@@ -87,19 +92,19 @@ void scale_sums(vec4 factors) {
 void add_value(uint row, vec4 weights) {
     UNROLL for (uint q = 0; q < QUADS; q++) {
         const vec4 value = staged_quads[(row * QUADS + q) * 4 + lane()];
-        UNROLL for (uint i = 0; i < 4; i++)
+        UNROLL for (uint i = 0; i < PART_ROWS; i++)
             sums[i][q] = fma(value, vec4(weights[i]), sums[i][q]);
     }
     if (TAIL) {
         const vec2 value = staged_tails[row * 4 + lane()];
-        UNROLL for (uint i = 0; i < 4; i++)
+        UNROLL for (uint i = 0; i < PART_ROWS; i++)
             sum_tails[i] = fma(value, vec2(weights[i]), sum_tails[i]);
     }
 }
 
 void write_results(Tile tile, uint own_query) {
     const uint first_chunk = tile.head * HEAD_CHUNKS;
-    UNROLL for (uint i = 0; i < 4; i++) {
+    UNROLL for (uint i = 0; i < PART_ROWS; i++) {
         const uint row = tile.first_query + (own_query ^ i);
         // The neighbour's pair of this query is its (i ^ 1)-th.
         const vec4 tail = vec4(sum_tails[i], subgroupQuadSwapHorizontal(sum_tails[i ^ 1]));
@@ -114,7 +119,7 @@ void write_results(Tile tile, uint own_query) {
 
 void main() {
     const Tile tile = own_tile();
-    const uint own_query = gl_LocalInvocationIndex;
+    const uint own_query = gl_LocalInvocationIndex / 4 * PART_ROWS + lane() % PART_ROWS;
     load_queries(tile, own_query);
     float reference = MASKED, total = 0;
     for (uint first_key = tile.first_key; first_key < tile.end; first_key += TILE_KEYS) {

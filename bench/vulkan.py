@@ -1,0 +1,116 @@
+"""Measures the Vulkan backend on the reference tower: tiers, start-up, streaming and a large photograph."""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import inputs
+import timing
+from support import mtmd, photos
+
+SIZES = (300, 768, 4096)
+LARGE_PHOTO = 972
+BUDGET = ("--vram-budget", "256")
+PRODUCTS = ("qkv", "projection", "feed-forward up", "feed-forward down", "merger")
+RUNS = 11
+
+
+def driver_mib() -> int | None:
+    """All that is in use on the first NVIDIA card."""
+    if not shutil.which("nvidia-smi"):
+        return None
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return int(subprocess.check_output(query).split()[0])
+
+
+class Bench:
+    def __init__(self, build: Path, cache: Path, shader_cache: str) -> None:
+        self.build, self.cache = build, cache
+        self.model = inputs.gguf_file(cache, "reference", "BF16")
+        # The drivers' own caches follow this variable too, so the first start is really cold.
+        self.fovea = ["env", f"XDG_CACHE_HOME={shader_cache}", str(build / "fovea")]
+
+    def worker(self, *flags: str) -> list[str]:
+        return [*self.fovea, "worker", "--gpu", "--backend", "vulkan", "--mmproj", str(self.model), *flags]
+
+    def stages(self, *arguments: str) -> list[dict[str, Any]]:
+        command = [*self.fovea, "bench", "--json", "--backend", "vulkan", "-m", str(self.model), *arguments]
+        cases: list[dict[str, Any]] = json.loads(subprocess.check_output(command))["cases"]
+        return cases
+
+    def file_to_file(self, label: str) -> None:
+        with timing.started(self.worker()) as worker:
+            print(f"READY after {worker.ready_seconds:.2f} s with {label}.")
+            for tokens in SIZES:
+                times = [1000 * worker.encode(inputs.picture(self.cache, tokens)) for _ in range(1 + RUNS)]
+                steady = median(times[1:])
+                print(
+                    f"  {tokens} tokens: {steady:.1f} ms file to file; the first took {times[0] / steady:.2f}x that"
+                )
+
+    def tiers(self) -> None:
+        for tier in ("3", "2", "1"):
+            for case in self.stages(
+                "--vulkan-tier", tier, "--runs", "3", "--tokens", ",".join(map(str, SIZES))
+            ):
+                parts = [case["tower"][name] for name in PRODUCTS]
+                products = sum(part["gflops"] * part["ms"] for part in parts) / sum(
+                    part["ms"] for part in parts
+                )
+                print(
+                    f"{case['device']}, {case['kernels']}, {case['grid']['tokens']} tokens: tower "
+                    f"{case['stages']['tower']['ms']:.1f} ms, products {products / 1000:.1f} TFLOP/s, attention "
+                    f"{case['tower']['attention']['gflops'] / 1000:.1f} TFLOP/s"
+                )
+
+    def streaming(self) -> None:
+        rows, idle = [], driver_mib()
+        for flags in ((), BUDGET):
+            with timing.started(self.worker("--max-tokens", "1024", *flags)) as worker:
+                steady = median(worker.encode(inputs.picture(self.cache, 1024)) for _ in range(RUNS))
+                rows.append(worker.rows().tobytes())
+                busy = driver_mib()
+            used = f", {busy - idle} MiB by nvidia-smi" if busy is not None and idle is not None else ""
+            print(f"1024 tokens {' '.join(flags) or 'resident'}: {1000 * steady:.1f} ms file to file{used}")
+        print(f"  the bytes are {'the same' if rows[0] == rows[1] else 'DIFFERENT'}")
+        with tempfile.TemporaryDirectory() as folder:
+            dot = Path(folder, "dot.png")
+            photos.photo("coffee", (32, 32)).save(dot)
+            case = self.stages(*BUDGET, "--tokens", "1024", "--min-tokens", "1", str(dot))[0]
+        print(f"  the upload alone, timed with one token: {case['stages']['tower']['ms']:.1f} ms")
+        print(
+            f"  fovea allocates {case['device_mib']:.0f} MiB and sends {case['streamed_mib']:.0f} MiB a picture"
+        )
+
+    def large_photo(self) -> None:
+        photo = str(inputs.picture(self.cache, LARGE_PHOTO))
+        stages = self.stages("--tokens", "1024", "--runs", str(RUNS), "--threads", "8", photo)[0]["stages"]
+        bare = median(
+            map(float, subprocess.check_output([self.build / "bench" / "bare_decode", photo]).split())
+        )
+        outside = stages["total"]["ms"] - stages["tower"]["ms"]
+        print(f"12 megapixels: {outside:.1f} ms outside the tower; libjpeg alone takes {bare:.1f} ms")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
+    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as shader_cache:
+        bench = Bench(options.build.resolve(), options.cache.resolve(), shader_cache)
+        bench.file_to_file("no pipeline cache")
+        bench.file_to_file("a warm pipeline cache")
+        bench.streaming()
+        bench.large_photo()
+        bench.tiers()
+
+
+if __name__ == "__main__":
+    main()
