@@ -51,7 +51,7 @@ class Bench:
                 times = [1000 * worker.encode(inputs.picture(self.cache, tokens)) for _ in range(1 + RUNS)]
                 steady = median(times[1:])
                 print(
-                    f"  {tokens} tokens: {steady:.1f} ms file to file; the first took {times[0] / steady:.2f}x that"
+                    f"  {tokens} tokens: {steady:.1f} ms file to file, at first {times[0] / steady:.2f}x that"
                 )
 
     def tiers(self) -> None:
@@ -65,8 +65,8 @@ class Bench:
                 )
                 print(
                     f"{case['device']}, {case['kernels']}, {case['grid']['tokens']} tokens: tower "
-                    f"{case['stages']['tower']['ms']:.1f} ms, products {products / 1000:.1f} TFLOP/s, attention "
-                    f"{case['tower']['attention']['gflops'] / 1000:.1f} TFLOP/s"
+                    f"{case['stages']['tower']['ms']:.1f} ms, products {products / 1000:.1f} TFLOP/s, "
+                    f"attention {case['tower']['attention']['gflops'] / 1000:.1f} TFLOP/s"
                 )
 
     def streaming(self) -> None:
@@ -84,9 +84,7 @@ class Bench:
             photos.photo("coffee", (32, 32)).save(dot)
             case = self.stages(*BUDGET, "--tokens", "1024", "--min-tokens", "1", str(dot))[0]
         print(f"  the upload alone, timed with one token: {case['stages']['tower']['ms']:.1f} ms")
-        print(
-            f"  fovea allocates {case['device_mib']:.0f} MiB and sends {case['streamed_mib']:.0f} MiB a picture"
-        )
+        print(f"  fovea allocates {case['device_mib']:.0f} MiB and streams {case['streamed_mib']:.0f}")
 
     def large_photo(self) -> None:
         photo = str(inputs.picture(self.cache, LARGE_PHOTO))
