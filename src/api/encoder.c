@@ -83,8 +83,7 @@ const fovea_encoder_info *fovea_encoder_describe(const fovea_encoder *encoder) {
     return &encoder->runner->info;
 }
 
-static fovea_status prepare(fovea_encoder *encoder, const fv_image *image, const fv_placement *placement,
-                            fovea_error *error) {
+static fovea_status lay_out(fovea_encoder *encoder, const fv_placement *placement, fovea_error *error) {
     const fv_tower *tower = &encoder->model->tower;
     fv_job *job = &encoder->job;
     if (job->canvas_width != placement->canvas_width || job->canvas_height != placement->canvas_height) {
@@ -98,9 +97,20 @@ static fovea_status prepare(fovea_encoder *encoder, const fv_image *image, const
             return status;
         }
     }
-    if (!fv_scratch_reserve(&encoder->canvas, 3 * (size_t)job->canvas_width * job->canvas_height))
+    return FOVEA_OK;
+}
+
+/* A picture that already is the canvas is not copied. */
+static fovea_status paint(fovea_encoder *encoder, const fv_image *image, const fv_placement *place,
+                          const uint8_t **canvas, fovea_error *error) {
+    *canvas = image->pixels;
+    if (image->width == place->scaled_width && image->height == place->scaled_height &&
+        image->width == place->canvas_width && image->height == place->canvas_height)
+        return FOVEA_OK;
+    if (!fv_scratch_reserve(&encoder->canvas, 3 * (size_t)place->canvas_width * place->canvas_height))
         return FV_NO_MEMORY(error, "the resized picture");
-    return fv_image_place(image, placement, encoder->pool, &encoder->resizing, encoder->canvas.data, error);
+    *canvas = encoder->canvas.data;
+    return fv_image_place(image, place, encoder->pool, &encoder->resizing, encoder->canvas.data, error);
 }
 
 #define CHECK_TASK_VALUES ((size_t)1 << 17)
@@ -168,10 +178,12 @@ fovea_status fovea_encode(fovea_encoder *encoder, const fovea_picture *picture, 
     fv_placement placement;
     FV_TRY(fv_model_place(encoder->model, picture->image.width, picture->image.height, &placement, &all.grid,
                           error));
-    FV_TRY(prepare(encoder, &picture->image, &placement, error));
+    FV_TRY(lay_out(encoder, &placement, error));
+    const uint8_t *canvas;
+    FV_TRY(paint(encoder, &picture->image, &placement, &canvas, error));
 
     const double prepared = fv_milliseconds();
-    FV_TRY(encoder->runner->run(encoder->runner, &encoder->job, encoder->canvas.data, &all.values,
+    FV_TRY(encoder->runner->run(encoder->runner, &encoder->job, canvas, &all.values,
                                 encoder->step_milliseconds, error));
     FV_TRY(check_finite(encoder->pool, &all, error));
     record_stages(encoder, prepared - start, fv_milliseconds() - prepared);

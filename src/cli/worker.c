@@ -123,7 +123,7 @@ static int run(const fv_arguments *arguments) {
         return FV_EXIT_DONE;
     }
     if (fv_argument(arguments, "list-devices")) {
-        printf("no GPU: this build has no GPU backend\n");
+        printf("no GPU can be listed or named in this release; --gpu takes the best one that Vulkan has\n");
         return FV_EXIT_DONE;
     }
     if (fv_argument(arguments, "device") && !fv_argument(arguments, "gpu")) {

@@ -43,9 +43,13 @@ double fv_read_number(fv_builder *builder, const json_t *object, const char *key
 bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback);
 /* hidden_act, or clip.use_gelu and clip.use_silu. */
 fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback);
-/* Rescaling, mean and deviation as one scale and offset for each channel. */
-fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const float mean[3],
-                                      const float deviation[3]);
+
+/* Rescaling, mean and deviation in one: value = byte * scale + offset. */
+typedef struct fv_normalisation {
+    double scale[3], offset[3];
+} fv_normalisation;
+
+fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3], const float deviation[3]);
 
 /* ---- Tensors, named `stem` + `suffix` ---- */
 

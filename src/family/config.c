@@ -85,8 +85,7 @@ static double read_channel(fv_builder *builder, const json_t *object, const char
     return json_number_value(value);
 }
 
-fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const float mean[3],
-                                      const float deviation[3]) {
+fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3], const float deviation[3]) {
     const json_t *object = builder->gguf ? builder->config : builder->preprocessor;
     const char *mean_key = builder->gguf ? "clip.vision.image_mean" : "image_mean";
     const char *deviation_key = builder->gguf ? "clip.vision.image_std" : "image_std";
@@ -94,7 +93,7 @@ fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const
     const double rescale = fv_read_flag(builder, object, "do_rescale", true)
                                ? fv_read_number(builder, object, "rescale_factor", 1.0 / 255)
                                : 1;
-    fv_patches_step step = {.size = patch_size};
+    fv_normalisation result = {{0}, {0}};
     for (size_t c = 0; c < 3; c++) {
         const double centre = normalise ? read_channel(builder, object, mean_key, c, mean[c]) : 0;
         const double spread = normalise ? read_channel(builder, object, deviation_key, c, deviation[c]) : 1;
@@ -102,8 +101,8 @@ fv_patches_step fv_read_normalisation(fv_builder *builder, int patch_size, const
             fv_reject(builder, "the setting %s must be positive", deviation_key);
             break;
         }
-        step.scale[c] = (float)(rescale / spread);
-        step.offset[c] = (float)(-centre / spread);
+        result.scale[c] = rescale / spread;
+        result.offset[c] = -centre / spread;
     }
-    return step;
+    return result;
 }

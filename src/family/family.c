@@ -3,12 +3,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/arith.h"
 #include "family/builder.h"
 
 extern const fv_family fv_qwen3vl_family, fv_vit_family, fv_dinov2_family;
 
-static const fv_family *const families[] = {&fv_qwen3vl_family, &fv_vit_family, &fv_dinov2_family};
+static const fv_family *const families[] = {&fv_qwen3vl_family, &fv_vit_family, &fv_dinov2_family, NULL};
 
 static bool list_has(const char *list, const char *word) {
     for (size_t length; list && word && *list; list += length + (list[length] == ' ')) {
@@ -24,7 +23,7 @@ static const char *text_of(const json_t *object, const char *key) {
 }
 
 static const fv_family *family_of(const char *type, bool gguf) {
-    for (size_t i = 0; i < FV_COUNT(families); i++)
+    for (size_t i = 0; families[i]; i++)
         if (list_has(gguf ? families[i]->projector_types : families[i]->model_types, type))
             return families[i];
     return NULL;
@@ -32,7 +31,7 @@ static const fv_family *family_of(const char *type, bool gguf) {
 
 static fovea_status unknown_family(const char *type, fovea_error *error) {
     char known[256] = "";
-    for (size_t i = 0; i < FV_COUNT(families); i++)
+    for (size_t i = 0; families[i]; i++)
         snprintf(known + strlen(known), sizeof known - strlen(known), "%s%s", i ? ", " : "",
                  families[i]->name);
     return FV_FAIL(error, FOVEA_ERROR_MODEL, "unknown model family \"%.100s\"; supported: %s", type, known);

@@ -32,13 +32,35 @@ fv_gather_step fv_take_positions(fv_builder *builder, const char *stem, const ch
     return (fv_gather_step){table, rows, taps};
 }
 
-int fv_add_embedding(fv_builder *builder, fv_patches_step patches, fv_linear_step projection,
+fv_linear_step fv_fold_normalisation(fv_builder *builder, fv_linear_step projection,
+                                     fv_normalisation pixels) {
+    const size_t rows = (size_t)projection.weights.rows, columns = (size_t)projection.weights.columns;
+    float *weights = fv_new_values(builder, rows * columns), *bias = fv_new_values(builder, rows);
+    if (!weights || !bias)
+        return projection;
+    builder->status = fv_matrix_read(&projection.weights, 0, (int)rows, weights, builder->error);
+    float *weight = weights;
+    for (size_t row = 0; row < rows; row++) {
+        double sum = projection.bias[row];
+        for (int channel = 0; channel < 3; channel++)
+            for (size_t i = 0; i < columns / 3; i++, weight++) {
+                sum += *weight * (FV_PIXEL_CENTRE * pixels.scale[channel] + pixels.offset[channel]);
+                *weight = (float)(*weight * pixels.scale[channel]);
+            }
+        bias[row] = (float)sum;
+    }
+    projection.weights.values = weights;
+    projection.bias = bias;
+    return projection;
+}
+
+int fv_add_embedding(fv_builder *builder, int patch_size, fv_linear_step projection,
                      fv_gather_step positions) {
     const int residual = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_PATCHES, projection.weights.rows);
     const int pixels =
         fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, projection.weights.columns);
     add_step(builder, (fv_step){FV_STEP_GATHER, "embedding", FV_NO_BUFFER, residual, .gather = positions});
-    add_step(builder, (fv_step){FV_STEP_PATCHES, "embedding", FV_NO_BUFFER, pixels, .patches = patches});
+    add_step(builder, (fv_step){FV_STEP_PATCHES, "embedding", FV_NO_BUFFER, pixels, .patches = {patch_size}});
     projection.accumulate = true;
     fv_add_linear(builder, "embedding", projection, pixels, residual);
     return residual;

@@ -11,8 +11,11 @@ int fv_add_buffer(fv_builder *builder, fv_buffer_kind kind, fv_space space, int 
 fv_gather_step fv_take_positions(fv_builder *builder, const char *stem, const char *suffix, int width,
                                  int leading, int taps, int *side);
 
+/* The projection of normalised pixels, rewritten for the values that a patches step gives. */
+fv_linear_step fv_fold_normalisation(fv_builder *builder, fv_linear_step projection, fv_normalisation pixels);
+
 /* Starts the residual stream: position rows gathered from `positions`, plus the projected patches. */
-int fv_add_embedding(fv_builder *builder, fv_patches_step patches, fv_linear_step projection,
+int fv_add_embedding(fv_builder *builder, int patch_size, fv_linear_step projection,
                      fv_gather_step positions);
 
 void fv_add_norm(fv_builder *builder, const char *stem, int span, float epsilon, int input, int output);

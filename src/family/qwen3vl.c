@@ -135,12 +135,11 @@ static void build(fv_builder *builder, const fovea_settings *settings, fv_tower 
     fv_check_block(builder, &block, info);
     fv_any_size_limits(builder, settings, 64, FOVEA_MAX_TOKENS, tower);
 
-    const fv_patches_step patches = fv_read_normalisation(builder, info->patch_size, half, half);
-    const fv_linear_step projection =
-        take_patch_projection(builder, name->patch, block.width, info->patch_size);
+    fv_linear_step projection = take_patch_projection(builder, name->patch, block.width, info->patch_size);
+    projection = fv_fold_normalisation(builder, projection, fv_read_normalisation(builder, half, half));
     const fv_gather_step positions = fv_take_positions(builder, name->positions, ".weight", block.width, 0,
                                                        POSITION_TAPS, &tower->position_side);
-    const int residual = fv_add_embedding(builder, patches, projection, positions);
+    const int residual = fv_add_embedding(builder, info->patch_size, projection, positions);
     builder->plan->result = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_CELLS, 0);
 
     for (int index = 0; index < info->blocks; index++) {

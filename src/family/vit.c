@@ -63,15 +63,16 @@ static void settle_size(fv_builder *builder, const variant *kind, fv_tower *towe
 /* The class token is an empty patch whose position row holds the token, less the bias that a patch gets. */
 static int add_embedding(fv_builder *builder, const variant *kind, fv_tower *tower) {
     const int width = tower->info.tower_width, size = tower->info.patch_size;
-    const fv_patches_step patches = fv_read_normalisation(builder, size, kind->mean, kind->deviation);
-    const fv_linear_step projection = fv_take_linear(
-        builder, FV_STEMS("embeddings.patch_embeddings.projection"), width, 3 * size * size, false);
+    fv_linear_step projection = fv_take_linear(builder, FV_STEMS("embeddings.patch_embeddings.projection"),
+                                               width, 3 * size * size, false);
+    projection = fv_fold_normalisation(builder, projection,
+                                       fv_read_normalisation(builder, kind->mean, kind->deviation));
     const fv_gather_step positions = fv_take_positions(builder, "embeddings.position_embeddings", "", width,
                                                        1, POSITION_TAPS, &tower->position_side);
     const float *class_token = fv_take_values(builder, "embeddings.cls_token", "", 1, width);
     for (int i = 0; i < width && !fv_failed(builder); i++)
         positions.table[i] += class_token[i] - projection.bias[i];
-    return fv_add_embedding(builder, patches, projection, positions);
+    return fv_add_embedding(builder, size, projection, positions);
 }
 
 static void build_variant(fv_builder *builder, const variant *kind, fv_tower *tower) {

@@ -26,10 +26,13 @@ typedef struct fv_buffer {
 #define FV_NO_BUFFER (-1)
 #define FV_MAX_HEAD_SIZE 256
 
-/* Canvas to OPERAND. Row r is the square at job.patches[r], ordered by channel, then y, then x. */
+/* Canvas to OPERAND. Row r is the square at job.patches[r], ordered by channel, then y, then x. A value is
+ * its byte less FV_PIXEL_CENTRE, which every 16-bit float holds exactly. Real towers tell apart shades that
+ * bf16 would merge once normalised, so families fold the normalisation into the weights. */
+#define FV_PIXEL_CENTRE 128
+
 typedef struct fv_patches_step {
     int size;
-    float scale[3], offset[3]; /* value = byte * scale + offset */
 } fv_patches_step;
 
 /* A constant table to FLOAT: each output row is a weighted sum of table rows, given by job.taps. */

@@ -45,8 +45,7 @@ static void cut_patch(const fv_cpu_step *work, int row, float *out) {
     for (int channel = 0; channel < 3; channel++)
         for (int y = 0; y < step->size; y++)
             for (int x = 0; x < step->size; x++)
-                *out++ = (float)pixels[y * stride + 3 * x + channel] * step->scale[channel] +
-                         step->offset[channel];
+                *out++ = (float)(pixels[y * stride + 3 * x + channel] - FV_PIXEL_CENTRE);
 }
 
 static void gather(const fv_cpu_step *work, int row, float *restrict out) {

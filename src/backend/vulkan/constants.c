@@ -35,19 +35,6 @@ static void set_affine(float *to, int column, double scale, double bias) {
     at[FV_VK_CHUNK] = (float)bias;
 }
 
-static bounds write_patches(const writing *w) {
-    const fv_patches_step *step = &w->step->patches;
-    double peak = 0;
-    for (int c = 0; c < 3; c++)
-        peak = fmax(peak, fmax(fabsf(step->offset[c]), fabsf(255 * step->scale[c] + step->offset[c])));
-    const bounds out = bounded_by(peak, w->buffer->width);
-    for (size_t c = 0; c < 3; c++) {
-        w->to[4 * c] = step->scale[c] * out.factor;
-        w->to[4 * c + 1] = step->offset[c] * out.factor;
-    }
-    return out;
-}
-
 static void write_table(const writing *w) {
     const size_t width = (size_t)w->buffer->width;
     for (size_t row = 0; row < (size_t)w->step->gather.table_rows; row++)
@@ -137,7 +124,9 @@ fovea_status fv_vk_write_constants(fv_vk_engine *engine, fv_vk_row_facts *const 
                            (void *)(constants + engine->layout.steps[i].constants.offset)};
         bounds *out = &known[step->output];
         switch (step->kind) {
-        case FV_STEP_PATCHES: *out = write_patches(&w); break;
+        case FV_STEP_PATCHES:
+            *out = (bounds){FV_PIXEL_CENTRE, FV_PIXEL_CENTRE * sqrt(w.buffer->width), 1};
+            break;
         case FV_STEP_GATHER: write_table(&w); break;
         case FV_STEP_NORM: *out = write_norm(&w); break;
         case FV_STEP_LINEAR: *out = write_linear(&w, rows[i], engine->layout.steps[i].weight_rows); break;

@@ -65,7 +65,7 @@ fovea_status fv_vk_write_constants(fv_vk_engine *engine, fv_vk_row_facts *const 
 
 /* ---- launch.c ---- */
 
-fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int step, int size);
+fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int index, int size);
 
 /* A step's workgroups. They can be split along y, whose first is argument 0. */
 typedef struct fv_vk_launch {
@@ -74,7 +74,7 @@ typedef struct fv_vk_launch {
     fv_vk_arguments arguments;
 } fv_vk_launch;
 
-fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int step, const fv_job *job);
+fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job *job);
 
 /* ---- inputs.c ---- */
 

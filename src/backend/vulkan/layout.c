@@ -56,7 +56,6 @@ static void size_weights(const fv_plan *plan, const fv_step *step, fv_vk_layout 
 
 static size_t constant_floats(const fv_plan *plan, const fv_step *step, const fv_vk_step_layout *own) {
     switch (step->kind) {
-    case FV_STEP_PATCHES: return 3 * (size_t)4;
     case FV_STEP_GATHER:
         return step->gather.table_rows * fv_round_up(plan->buffers[step->output].width, FV_VK_CHUNK);
     case FV_STEP_NORM: return 2 * fv_round_up(step->norm.span, FV_VK_CHUNK);

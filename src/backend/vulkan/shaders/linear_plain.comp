@@ -76,9 +76,10 @@ void main() {
         Chunk extras[4];
         UNROLL for (uint i = 0; i < 4; i++)
             extras[i] = fetch_extra(tile_row + (first + i) * DOWN + down, column);
-        UNROLL for (uint r = first; r < first + 4; r++) {
+        UNROLL for (uint i = 0; i < 4; i++) {
+            const uint r = first + i;
             const Chunk own = Chunk(vec4(sums[r][0], sums[r][1], sums[r][2], sums[r][3]), vec4(sums[r][4], sums[r][5], sums[r][6], sums[r][7]));
-            finish(tile_row + r * DOWN + down, column, affine, own, extras[r - first]);
+            finish(tile_row + r * DOWN + down, column, affine, own, extras[i]);
         }
     }
 }

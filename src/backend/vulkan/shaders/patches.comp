@@ -4,6 +4,7 @@
 #include "common.glsl"
 
 layout(constant_id = 5) const uint SIZE = 16;
+const float PIXEL_CENTRE = 128;
 
 layout(push_constant) uniform Arguments {
     uint first_group, rows, padded_rows;
@@ -15,7 +16,7 @@ float value_at(ivec2 corner, uint column) {
     if (corner.x < 0 || channel >= 3)
         return 0;
     const uint at = 3 * ((corner.y + y) * canvas_width + corner.x + x) + channel;
-    return fma(float(input_words[at / 4] >> 8 * (at % 4) & 255), constants[channel].x, constants[channel].y);
+    return float(input_words[at / 4] >> 8 * (at % 4) & 255) - PIXEL_CENTRE;
 }
 
 void main() {
