@@ -148,6 +148,8 @@ def test_verbose_logs_go_to_stderr(encode):
 
 def test_an_absent_device_is_status_3(encode):
     assert_one_line_failure(encode("a.png", "-o", "x.npy", "--device", "ff:1f.7"), 3, "must be auto|ff:1f.7")
+    both = encode("a.png", "-o", "x.npy", "--device", "cpu", "--backend", "vulkan")
+    assert_one_line_failure(both, 2, "both the CPU and a GPU")
 
 
 # ---- encode ----

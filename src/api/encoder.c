@@ -30,7 +30,11 @@ static fovea_status open_runner(fovea_encoder *encoder, const fovea_settings *se
     const bool any_gpu = strcmp(device, "gpu") == 0;
     if (!any_gpu && strcmp(device, "auto") != 0 && strcmp(device, "cpu") != 0)
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the device must be auto, gpu or cpu");
-    if (settings->backend <= FOVEA_BACKEND_CPU && !any_gpu)
+    const bool wants_gpu = any_gpu || settings->backend > FOVEA_BACKEND_CPU;
+    if (wants_gpu && (settings->backend == FOVEA_BACKEND_CPU || strcmp(device, "cpu") == 0))
+        return FV_FAIL(error, FOVEA_ERROR_ARGUMENT,
+                       "the device and the backend ask for both the CPU and a GPU");
+    if (!wants_gpu)
         return fv_cpu_open(plan, settings, encoder->pool, &encoder->runner, error);
 #ifdef FOVEA_HAS_VULKAN
     if (settings->backend != FOVEA_BACKEND_CUDA)

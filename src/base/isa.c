@@ -24,7 +24,7 @@ static const struct {
 static struct {
     bool present[FV_ISA_COUNT];
     fv_isa cap;
-    bool cap_is_unknown, intel;
+    bool cap_is_unknown;
     char name[49];
 } cpu = {.present = {[FV_ISA_SCALAR] = true}, .cap = FV_ISA_COUNT, .name = "CPU"};
 
@@ -59,7 +59,6 @@ static void probe_processor(void) {
     has[FV_ISA_AVX512BF16] = has[FV_ISA_AVX512] && bf16;
     __get_cpuid_count(7, 0, leaf7, leaf7 + 1, leaf7 + 2, leaf7 + 3);
     has[FV_ISA_AMX] = has[FV_ISA_AVX512BF16] && leaf7[3] >> 22 & 1;
-    cpu.intel = __builtin_cpu_is("intel");
     read_name();
 }
 
@@ -116,11 +115,6 @@ fovea_status fv_isa_check_cap(fovea_error *error) {
             error, FOVEA_ERROR_ARGUMENT,
             "FOVEA_CPU must be scalar, avx2, avxvnni, avx512, avx512vnni, avx512bf16, amx or neon");
     return FOVEA_OK;
-}
-
-bool fv_cpu_is_intel(void) {
-    probe_once();
-    return cpu.intel;
 }
 
 const char *fv_cpu_name(void) {

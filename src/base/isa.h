@@ -27,7 +27,6 @@ bool fv_isa_requested(fv_isa isa);
 /* Fails when FOVEA_CPU holds an unknown word. */
 fovea_status fv_isa_check_cap(fovea_error *error);
 
-bool fv_cpu_is_intel(void);
 const char *fv_cpu_name(void);
 
 #endif

@@ -16,7 +16,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"precision", 0, "auto|f32", "auto: 16-bit products with 32-bit sums"},
     {"threads", 0, "N", "CPU threads"},
     {"backend", 0, "NAME", "auto, cpu, vulkan or cuda"},
-    {"device", 0, "LIST", "devices in order of preference, separated by commas"},
+    {"device", 0, "LIST", "auto, cpu or gpu"},
     {"engine-device", 0, "LIST", "the cards that the text engine uses"},
     {"vulkan-tier", 0, "N", "use Vulkan shaders of at most this tier, 1 to 3"},
     {"vram-budget", 0, "MIB", "the most device memory to allocate"},

@@ -19,9 +19,10 @@ const fv_kernels *const fv_all_kernels[] = {
     NULL,
 };
 
-/* Intel's bf16 dot product runs at a fraction of the rate of its int16 one. */
+/* The int16 dot product is more precise than the bf16 one, as fast on AMD, and four times as fast on Intel.
+ */
 static bool is_a_step_back(fv_isa isa) {
-    return isa == FV_ISA_AVX512BF16 && fv_cpu_is_intel() && !fv_isa_requested(isa);
+    return isa == FV_ISA_AVX512BF16 && !fv_isa_requested(isa);
 }
 
 const fv_kernels *fv_select_kernels(fovea_precision precision) {

@@ -26,7 +26,7 @@ execute_process(COMMAND ${FOVEA_GLSLC} --target-env=vulkan1.3 -O ${folder}/probe
 if(trial_failed)
   set(matrix_shaders 0)
   message(WARNING "${FOVEA_GLSLC} is too old for cooperative matrices, so only tier 1 is built, which is several "
-                  "times slower on recent GPUs. Install shaderc 2023.6 or later (conda-forge's shaderc, or the "
+                  "times slower on recent GPUs. Install a recent shaderc (conda-forge's shaderc, or the "
                   "Vulkan SDK) and give it as -DFOVEA_GLSLC=PATH.")
 else()
   set(matrix_shaders 1)
