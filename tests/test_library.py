@@ -67,3 +67,14 @@ def test_the_shared_library_exports_its_own_names_alone_and_cannot_print_or_exit
     assert "fovea_encode" in exported
     assert all(name.startswith("fovea_") for name in exported)
     assert not symbols("--undefined-only") & {"exit", "abort", "printf", "puts", "stdout", "stderr", "perror"}
+
+
+@pytest.mark.parametrize(("change", "status"), [(float, 0), (str, 1), (lambda index: index + 99, 1)])
+def test_a_deepstack_head_is_never_dropped_in_silence(use, tiny_folder, tmp_path, change, status):
+    model = shutil.copytree(tiny_folder, tmp_path / "model")
+    config = json.loads((model / "config.json").read_text())
+    config["deepstack_visual_indexes"] = list(map(change, config["deepstack_visual_indexes"]))
+    (model / "config.json").write_text(json.dumps(config))
+    got, lines = use(model)
+    assert got == status
+    assert ["deepstack_visual_indexes" in line for line in lines] == [True] * status

@@ -94,7 +94,8 @@ static int deepstack_number(const fv_builder *builder, int block) {
         return fv_has_tensor(builder, gguf_names.deepstack.up, ".weight") ? block : -1;
     const json_t *indexes = json_object_get(builder->config, "deepstack_visual_indexes");
     for (size_t i = 0; i < json_array_size(indexes); i++)
-        if (json_integer_value(json_array_get(indexes, i)) == block)
+        if (json_is_number(json_array_get(indexes, i)) &&
+            json_number_value(json_array_get(indexes, i)) == block)
             return (int)i;
     return -1;
 }
@@ -149,6 +150,9 @@ static void build(fv_builder *builder, const fovea_settings *settings, fv_tower 
         if (builder->block >= 0)
             add_merger(builder, &name->deepstack, ++info->deepstack_parts, residual, tower, block.epsilon);
     }
+    builder->block = info->deepstack_parts;
+    if (!builder->gguf && fv_has_tensor(builder, name->deepstack.up, ".weight"))
+        fv_reject(builder, "deepstack_visual_indexes does not give each deepstack head a block of its own");
     add_merger(builder, &name->merger, 0, residual, tower, block.epsilon);
     if (!fv_failed(builder))
         builder->plan->buffers[builder->plan->result].width = info->row_width;

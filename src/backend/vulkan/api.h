@@ -46,4 +46,13 @@ fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error)
 
 #define VK_TRY(call, doing, error) FV_TRY(fv_vk_check(call, doing, error))
 
+/* A creation that fails leaves its handle undefined, and clean-up must find it null. */
+#define VK_TRY_CREATE(function, device, info, created, doing, error)                                         \
+    do {                                                                                                     \
+        const VkResult creation = function(device, info, NULL, created);                                     \
+        if (creation != VK_SUCCESS)                                                                          \
+            *(created) = VK_NULL_HANDLE;                                                                     \
+        VK_TRY(creation, doing, error);                                                                      \
+    } while (0)
+
 #endif

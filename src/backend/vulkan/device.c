@@ -75,7 +75,7 @@ static fovea_status open_queue(const fv_vk_device *device, fv_vk_queue *queue, f
     const VkCommandPoolCreateInfo pool = {VK_TYPE(COMMAND_POOL_CREATE_INFO),
                                           .flags = VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
                                           .queueFamilyIndex = queue->family};
-    VK_TRY(vk->CreateCommandPool(device->handle, &pool, NULL, &queue->pool), doing, error);
+    VK_TRY_CREATE(vk->CreateCommandPool, device->handle, &pool, &queue->pool, doing, error);
     const VkCommandBufferAllocateInfo commands = {VK_TYPE(COMMAND_BUFFER_ALLOCATE_INFO),
                                                   .commandPool = queue->pool,
                                                   .commandBufferCount = FV_VK_IN_FLIGHT};
@@ -83,7 +83,8 @@ static fovea_status open_queue(const fv_vk_device *device, fv_vk_queue *queue, f
     const VkSemaphoreTypeCreateInfo type = {VK_TYPE(SEMAPHORE_TYPE_CREATE_INFO),
                                             .semaphoreType = VK_SEMAPHORE_TYPE_TIMELINE};
     const VkSemaphoreCreateInfo semaphore = {VK_TYPE(SEMAPHORE_CREATE_INFO), .pNext = &type};
-    return fv_vk_check(vk->CreateSemaphore(device->handle, &semaphore, NULL, &queue->timeline), doing, error);
+    VK_TRY_CREATE(vk->CreateSemaphore, device->handle, &semaphore, &queue->timeline, doing, error);
+    return FOVEA_OK;
 }
 
 fovea_status fv_vk_device_open(const fv_vk_api *vk, const fv_vk_facts *facts, int tier, fv_vk_device *device,
@@ -107,17 +108,18 @@ void fv_vk_device_close(fv_vk_device *device) {
     device->handle = VK_NULL_HANDLE;
 }
 
-fovea_status fv_vk_wait(const fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
                         fovea_error *error) {
     const VkSemaphoreWaitInfo wait = {VK_TYPE(SEMAPHORE_WAIT_INFO), .semaphoreCount = 1,
                                       .pSemaphores = &queue->timeline, .pValues = &submission};
     const bool software = device->facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-    return fv_vk_check(
-        device->vk->WaitSemaphores(device->handle, &wait, software ? UINT64_MAX : PATIENCE_NANOSECONDS),
-        "running", error);
+    const VkResult result =
+        device->vk->WaitSemaphores(device->handle, &wait, software ? UINT64_MAX : PATIENCE_NANOSECONDS);
+    device->hung |= result == VK_TIMEOUT;
+    return fv_vk_check(result, "running", error);
 }
 
-fovea_status fv_vk_begin(const fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
+fovea_status fv_vk_begin(fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
                          fovea_error *error) {
     if (queue->submitted >= FV_VK_IN_FLIGHT)
         FV_TRY(fv_vk_wait(device, queue, queue->submitted + 1 - FV_VK_IN_FLIGHT, error));

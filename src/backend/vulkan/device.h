@@ -23,7 +23,8 @@ typedef struct fv_vk_device {
     VkDevice handle;
     fv_vk_queue compute, transfer; /* on one VkQueue where there is no family for transfers alone */
     uint32_t timestamp_bits;
-    bool has_addresses;            /* buffers on the device get one */
+    bool hung;          /* a wait timed out. Its objects may still be in use, so they are left alone */
+    bool has_addresses; /* buffers on the device get one */
     VkDeviceSize allocated, limit; /* of device memory */
 } fv_vk_device;
 
@@ -33,11 +34,11 @@ fovea_status fv_vk_device_open(const fv_vk_api *vk, const fv_vk_facts *facts, in
 void fv_vk_device_close(fv_vk_device *device);
 
 /* Starts the command buffer of the queue's next submission. */
-fovea_status fv_vk_begin(const fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
+fovea_status fv_vk_begin(fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,
                          fovea_error *error);
 /* It starts once the other queue has finished submission `after`; 0 does not wait. */
 fovea_status fv_vk_submit(fv_vk_device *device, fv_vk_queue *queue, uint64_t after, fovea_error *error);
-fovea_status fv_vk_wait(const fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
                         fovea_error *error);
 
 /* ---- memory.c ---- */
@@ -54,6 +55,8 @@ typedef struct fv_vk_buffer {
 
 /* The heap that buffers on the device come from. */
 uint32_t fv_vk_device_heap(const fv_vk_facts *facts);
+/* Whether buffers on the host come from it too, as on Intel's integrated GPUs. */
+bool fv_vk_has_one_heap(const fv_vk_facts *facts);
 /* The buffer needs freeing after a failure too. */
 fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSize size, fv_vk_buffer *buffer,
                             fovea_error *error);

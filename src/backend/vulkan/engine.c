@@ -25,18 +25,18 @@ static fovea_status find_device(fv_vk_engine *engine, bool software_too, fovea_e
     VkPhysicalDevice handles[FV_VK_MAX_DEVICES];
     const uint32_t count = fv_vk_list_devices(&engine->vk, handles);
     int best = software_too ? -1 : 0;
-    fv_set_error(error, FOVEA_ERROR_DEVICE, "Vulkan lists no GPU");
+    fovea_error none = {FOVEA_ERROR_DEVICE, "Vulkan lists no GPU"};
     for (uint32_t i = 0; i < count; i++) {
         fv_vk_facts facts;
         fv_vk_gather_facts(&engine->vk, handles[i], &facts);
         if (facts.lacks) {
-            fv_set_error(error, FOVEA_ERROR_DEVICE, "%s lacks %s", facts.properties.deviceName, facts.lacks);
+            fv_set_error(&none, FOVEA_ERROR_DEVICE, "%s lacks %s", facts.properties.deviceName, facts.lacks);
         } else if (rank_type(facts.properties.deviceType) > best) {
             best = rank_type(facts.properties.deviceType);
             engine->facts = facts;
         }
     }
-    return engine->facts.handle ? FOVEA_OK : FOVEA_ERROR_DEVICE;
+    return engine->facts.handle ? FOVEA_OK : FV_FAIL(error, FOVEA_ERROR_DEVICE, "%s", none.message);
 }
 
 static fovea_status check_binding_sizes(const fv_vk_engine *engine, fovea_error *error) {
@@ -60,6 +60,15 @@ static fovea_status fit_memory(fv_vk_engine *engine, const fovea_settings *setti
     const bool budgeted = budget && budget <= usable;
     const char *bound = budgeted ? "the budget allows" : "it has room for";
     *limit = budgeted ? budget : usable;
+    const size_t resident = fv_vk_resident_need(&engine->layout);
+    /* Streaming from a heap into itself only takes more. A software device may, since it is there for tests.
+     */
+    if (resident > *limit && fv_vk_has_one_heap(&engine->facts) &&
+        engine->facts.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
+        return FV_FAIL(
+            error, FOVEA_ERROR_DEVICE,
+            "%s needs %zu MiB, and %s %zu; it shares the host's memory, so streaming would not help", name,
+            fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
     if (!fv_vk_fit(&engine->layout, *limit))
         return FV_FAIL(
             error, FOVEA_ERROR_DEVICE,
@@ -68,7 +77,7 @@ static fovea_status fit_memory(fv_vk_engine *engine, const fovea_settings *setti
     if (engine->layout.slot_count)
         fv_log(settings, budgeted ? FOVEA_LOG_INFO : FOVEA_LOG_WARNING,
                "streaming weights to %s: holding them all needs %zu MiB, and %s %zu", name,
-               fv_ceil_div(fv_vk_resident_need(&engine->layout), FV_MIB), bound, *limit / FV_MIB);
+               fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
     return check_binding_sizes(engine, error);
 }
 
@@ -157,8 +166,9 @@ static fovea_status make_clock(fv_vk_engine *engine, fovea_error *error) {
     const VkQueryPoolCreateInfo create = {VK_TYPE(QUERY_POOL_CREATE_INFO),
                                           .queryType = VK_QUERY_TYPE_TIMESTAMP,
                                           .queryCount = (uint32_t)engine->plan->step_count + 1};
-    return fv_vk_check(engine->vk.CreateQueryPool(engine->device.handle, &create, NULL, &engine->timestamps),
-                       "making its clock", error);
+    VK_TRY_CREATE(engine->vk.CreateQueryPool, engine->device.handle, &create, &engine->timestamps,
+                  "making its clock", error);
+    return FOVEA_OK;
 }
 
 fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const fovea_settings *settings,
@@ -198,7 +208,7 @@ fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const 
 
 void fv_vk_engine_close(fv_vk_engine *engine) {
     fv_vk_device *device = &engine->device;
-    if (device->handle) {
+    if (device->handle && !device->hung) {
         engine->vk.DeviceWaitIdle(device->handle);
         engine->vk.DestroyQueryPool(device->handle, engine->timestamps, NULL);
         fv_vk_pipelines_close(&engine->pipelines);
@@ -212,7 +222,10 @@ void fv_vk_engine_close(fv_vk_engine *engine) {
             fv_vk_free(device, &engine->groups[group]);
         fv_vk_device_close(device);
     }
-    fv_vk_api_close(&engine->vk);
+    if (device->hung)
+        free(engine->pipelines.each);
+    else
+        fv_vk_api_close(&engine->vk);
     fv_vk_layout_free(&engine->layout);
     free(engine->groups);
     free(engine->steps);

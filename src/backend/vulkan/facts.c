@@ -83,6 +83,10 @@ static void choose_shape(const fv_vk_api *vk, fv_vk_facts *facts) {
             facts->matrix_k = shape->KSize;
         }
     }
+    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + count; shape++)
+        facts->has_half_sums |= shape->ResultType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
+                                shape->scope == VK_SCOPE_SUBGROUP_KHR && shape->MSize == facts->matrix_m &&
+                                shape->NSize == facts->matrix_n;
     facts->has_mma_shapes = mma_depths == (16 | 8);
 }
 

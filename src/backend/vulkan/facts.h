@@ -17,6 +17,7 @@ typedef struct fv_vk_facts {
     uint32_t subgroup_size;
     uint32_t min_subgroup_size, max_subgroup_size; /* that a pipeline may ask for; 0 if it may not ask */
     uint32_t matrix_m, matrix_n, matrix_k;         /* float16 products with float32 sums; 0 without */
+    bool has_half_sums; /* that shape has float16 sums too, which attention stores its weights from */
     bool is_rdna3_or_later;
     bool has_mma_shapes; /* 16x8x16 and 16x8x8 among them, as tier 3 needs */
 } fv_vk_facts;

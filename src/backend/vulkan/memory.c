@@ -32,9 +32,17 @@ static uint32_t choose_type(const VkPhysicalDeviceMemoryProperties *memory, uint
     return best;
 }
 
-uint32_t fv_vk_device_heap(const fv_vk_facts *facts) {
-    const uint32_t type = choose_type(&facts->memory, UINT32_MAX, FV_VK_ON_DEVICE);
+static uint32_t heap_of(const fv_vk_facts *facts, fv_vk_place place) {
+    const uint32_t type = choose_type(&facts->memory, UINT32_MAX, place);
     return type == NO_TYPE ? 0 : facts->memory.memoryTypes[type].heapIndex;
+}
+
+uint32_t fv_vk_device_heap(const fv_vk_facts *facts) {
+    return heap_of(facts, FV_VK_ON_DEVICE);
+}
+
+bool fv_vk_has_one_heap(const fv_vk_facts *facts) {
+    return heap_of(facts, FV_VK_ON_DEVICE) == heap_of(facts, FV_VK_ON_HOST);
 }
 
 fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSize size, fv_vk_buffer *buffer,
@@ -57,7 +65,7 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
         .queueFamilyIndexCount = shared ? 2 : 0,
         .pQueueFamilyIndices = families};
     *buffer = (fv_vk_buffer){.size = size};
-    VK_TRY(vk->CreateBuffer(device->handle, &create, NULL, &buffer->handle), doing, error);
+    VK_TRY_CREATE(vk->CreateBuffer, device->handle, &create, &buffer->handle, doing, error);
 
     VkMemoryRequirements needs;
     vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
@@ -87,7 +95,7 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
 }
 
 void fv_vk_free(fv_vk_device *device, fv_vk_buffer *buffer) {
-    if (buffer->handle) {
+    if (buffer->handle && !device->hung) {
         device->vk->DestroyBuffer(device->handle, buffer->handle, NULL);
         device->vk->FreeMemory(device->handle, buffer->memory, NULL);
     }

@@ -16,18 +16,18 @@ fovea_status fv_vk_pipelines_open(const fv_vk_device *device, int sets, fv_vk_pi
                                                      VK_SHADER_STAGE_COMPUTE_BIT, NULL};
     const VkDescriptorSetLayoutCreateInfo set = {VK_TYPE(DESCRIPTOR_SET_LAYOUT_CREATE_INFO),
                                                  .bindingCount = FV_VK_BINDINGS, .pBindings = bindings};
-    VK_TRY(vk->CreateDescriptorSetLayout(device->handle, &set, NULL, &pipelines->set_layout), doing, error);
+    VK_TRY_CREATE(vk->CreateDescriptorSetLayout, device->handle, &set, &pipelines->set_layout, doing, error);
 
     const VkPushConstantRange arguments = {VK_SHADER_STAGE_COMPUTE_BIT, 0, sizeof(fv_vk_arguments)};
     const VkPipelineLayoutCreateInfo layout = {
         VK_TYPE(PIPELINE_LAYOUT_CREATE_INFO), .setLayoutCount = 1, .pSetLayouts = &pipelines->set_layout,
         .pushConstantRangeCount = 1, .pPushConstantRanges = &arguments};
-    VK_TRY(vk->CreatePipelineLayout(device->handle, &layout, NULL, &pipelines->layout), doing, error);
+    VK_TRY_CREATE(vk->CreatePipelineLayout, device->handle, &layout, &pipelines->layout, doing, error);
 
     const VkDescriptorPoolSize size = {VK_DESCRIPTOR_TYPE_STORAGE_BUFFER, (uint32_t)sets * FV_VK_BINDINGS};
     const VkDescriptorPoolCreateInfo pool = {VK_TYPE(DESCRIPTOR_POOL_CREATE_INFO), .maxSets = (uint32_t)sets,
                                              .poolSizeCount = 1, .pPoolSizes = &size};
-    VK_TRY(vk->CreateDescriptorPool(device->handle, &pool, NULL, &pipelines->set_pool), doing, error);
+    VK_TRY_CREATE(vk->CreateDescriptorPool, device->handle, &pool, &pipelines->set_pool, doing, error);
     fv_vk_load_cache(pipelines);
     return FOVEA_OK;
 }

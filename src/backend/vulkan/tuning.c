@@ -1,4 +1,4 @@
-/* NVIDIA's tiles were measured on an H100. The others are chosen to stay within their registers. */
+/* NVIDIA's tiles were measured on an H100. The others aim to stay within their registers. */
 #include "backend/vulkan/tuning.h"
 
 #include <stdio.h>
@@ -78,12 +78,11 @@ static void tune_plain(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_t
 }
 
 static fv_vk_kernel tiled(fv_vk_shader shader, fv_vk_constants shared, uint32_t rows, uint32_t columns,
-                          uint32_t part_rows, uint32_t part_columns, uint32_t stages) {
+                          uint32_t part_rows, uint32_t part_columns) {
     shared.tile_rows = rows;
     shared.tile_columns = columns;
     shared.part_rows = part_rows;
     shared.part_columns = part_columns;
-    shared.stages = stages;
     const bool attention = shader == FV_VK_ATTENTION_MATRIX || shader == FV_VK_ATTENTION_LANES;
     shared.threads = shared.subgroup * (rows / part_rows) * (attention ? 1 : columns / part_columns);
     return (fv_vk_kernel){shader, shared};
@@ -91,7 +90,7 @@ static fv_vk_kernel tiled(fv_vk_shader shader, fv_vk_constants shared, uint32_t 
 
 /* An upper bound on what attention_matrix.comp declares. */
 static uint32_t attention_shared_bytes(const fv_vk_constants *c) {
-    const uint32_t staged = FV_MAX(2 * c->stages * c->tile_keys, c->tile_rows) * (c->head_chunks + 2);
+    const uint32_t staged = FV_MAX(2 * c->tile_keys, c->tile_rows) * (c->head_chunks + 2);
     return (staged + c->tile_rows / c->part_rows * c->m * (c->step_keys / FV_VK_CHUNK + 1)) *
            FV_VK_QUAD_BYTES;
 }
@@ -103,22 +102,23 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
     shared.m = facts->matrix_m;
     shared.n = facts->matrix_n;
     shared.k = facts->matrix_k;
-    fv_vk_kernel linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 32, 32, 2);
+    fv_vk_kernel linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 32, 32);
     if (is_software(facts))
-        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 32, 64, 16, 16, 2);
+        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 32, 64, 16, 16);
+    else if (facts->properties.vendorID == INTEL && shared.n == 8) /* Alchemist has 4 KiB of registers */
+        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 16, 32);
     else if (shared.subgroup == 32 && room >= 48 << 10)
-        linear = tiled(FV_VK_LINEAR_MATRIX, shared, 128, 128, facts->properties.vendorID == NVIDIA ? 64 : 32,
-                       64, 2);
+        linear =
+            tiled(FV_VK_LINEAR_MATRIX, shared, 128, 128, facts->properties.vendorID == NVIDIA ? 64 : 32, 64);
     tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = linear;
 
     uint32_t subgroups = shared.subgroup <= 32 ? 8 : 4;
     uint32_t keys = facts->properties.vendorID == NVIDIA ? 64 : is_software(facts) ? 16 : 32;
     do {
-        tuning->attention =
-            tiled(FV_VK_ATTENTION_MATRIX, shared, subgroups * shared.m, keys, shared.m, keys, 1);
+        tuning->attention = tiled(FV_VK_ATTENTION_MATRIX, shared, subgroups * shared.m, keys, shared.m, keys);
         *(keys > 32 ? &keys : &subgroups) /= 2;
     } while (subgroups && attention_shared_bytes(&tuning->attention.constants) > room);
-    if (shared.head_chunks * FV_VK_CHUNK > MAX_MATRIX_HEAD)
+    if (shared.head_chunks * FV_VK_CHUNK > MAX_MATRIX_HEAD || !facts->has_half_sums)
         tuning->attention = plain_attention(facts, shared);
     snprintf(tuning->name, sizeof tuning->name, "tier 2, %ux%ux%u matrices", shared.m, shared.n, shared.k);
 }
@@ -126,10 +126,12 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
 static void tune_lanes(fv_vk_constants shared, fv_vk_tuning *tuning) {
     shared.slab_chunks = 4;
     shared.subgroup = 32;
-    tuning->linear[FV_VK_FEW] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 4);
-    tuning->linear[FV_VK_MANY] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64, 2);
+    shared.stages = 4;
+    tuning->linear[FV_VK_FEW] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64);
+    shared.stages = 2;
+    tuning->linear[FV_VK_MANY] = tiled(FV_VK_LINEAR_LANES, shared, 64, 128, 32, 64);
     tuning->many_results = 16000000;
-    tuning->attention = tiled(FV_VK_ATTENTION_LANES, shared, 64, 32, 16, 32, 1);
+    tuning->attention = tiled(FV_VK_ATTENTION_LANES, shared, 64, 32, 16, 32);
     snprintf(tuning->name, sizeof tuning->name, "tier 3, matrices by lane");
 }
 

@@ -21,8 +21,8 @@ const uint SUBGROUPS = THREADS / SUBGROUP;
 const uint FLOAT_STRIDE = N / 4, HALF_STRIDE = STEP_KEYS / 8 + 1;
 const uint SCRATCH = M * (FLOAT_STRIDE > HALF_STRIDE ? FLOAT_STRIDE : HALF_STRIDE);
 
-// Stages of [keys and then values, STRIDE]; at first, the queries.
-shared uvec4 staged[STAGES * STAGE > TILE_ROWS * STRIDE ? STAGES * STAGE : TILE_ROWS * STRIDE];
+// [keys and then values, STRIDE]; at first, the queries.
+shared uvec4 staged[STAGE > TILE_ROWS * STRIDE ? STAGE : TILE_ROWS * STRIDE];
 shared uvec4 scratches[SUBGROUPS * SCRATCH];
 
 Left queries[DOWN][DEPTH];
@@ -74,7 +74,7 @@ void load_queries(Tile tile) {
             coopMatLoad(queries[r][d], staged, (gl_SubgroupID * PART_ROWS + r * M) * STRIDE + d * K / 8, STRIDE, BY_ROWS);
     barrier();
     // The padding of keys meets zeros, so it may hold the ones as well.
-    for (uint row = gl_LocalInvocationIndex; row < STAGES * 2 * TILE_KEYS; row += THREADS)
+    for (uint row = gl_LocalInvocationIndex; row < 2 * TILE_KEYS; row += THREADS)
         UNROLL for (uint chunk = HEAD_CHUNKS; chunk < STRIDE; chunk++)
             staged[row * STRIDE + chunk] = uvec4(packHalf2x16(vec2(1)));
 }
@@ -90,9 +90,9 @@ void fetch(Tile tile, uint first_key) {
     }
 }
 
-void stage(uint start) {
+void stage() {
     UNROLL for (uint i = 0; i < LOADS; i++) {
-        const uint own = i * THREADS + gl_LocalInvocationIndex, at = start + own / HEAD_CHUNKS * STRIDE + own % HEAD_CHUNKS;
+        const uint own = i * THREADS + gl_LocalInvocationIndex, at = own / HEAD_CHUNKS * STRIDE + own % HEAD_CHUNKS;
         if (own < TILE_KEYS * HEAD_CHUNKS) {
             staged[at] = next_keys[i];
             staged[at + TILE_KEYS * STRIDE] = next_values[i];
@@ -203,19 +203,17 @@ void main() {
         UNROLL for (uint w = 0; w < WIDTH; w++)
             sums[r][w] = Sums(0);
     }
-    for (uint key = tile.first_key, turn = 0; key < tile.end; key += TILE_KEYS, turn++) {
-        const uint start = turn % STAGES * STAGE;
-        if (STAGES == 1)
-            barrier();
-        stage(start);
+    for (uint key = tile.first_key; key < tile.end; key += TILE_KEYS) {
+        barrier();
+        stage();
         fetch(tile, key + TILE_KEYS);
         barrier();
         UNROLL for (uint step = 0; step < TILE_KEYS; step += STEP_KEYS) {
-            score(start + step * STRIDE, int(tile.end) - int(key + step));
-            const bool first = turn == 0 && step == 0;
+            score(step * STRIDE, int(tile.end) - int(key + step));
+            const bool first = key == tile.first_key && step == 0;
             if (out_of_headroom() || first)
                 move_references(first);
-            add_values(start + (TILE_KEYS + step) * STRIDE);
+            add_values((TILE_KEYS + step) * STRIDE);
         }
     }
     barrier();

@@ -14,7 +14,6 @@ layout(constant_id = 2) const uint SLAB_CHUNKS = 4;
 layout(constant_id = 3) const uint SUBGROUP = 32;
 layout(constant_id = 4) const bool ALIGNED = true; // float rows start on 16 bytes and hold whole chunks
 layout(constant_id = 12) const uint HEAD_CHUNKS = 9;
-layout(constant_id = 15) const uint STAGES = 2; // slabs or tiles of keys held at once
 const uint THREADS = gl_WorkGroupSize.x;
 
 layout(binding = 0) restrict readonly buffer Input { uvec4 input_quads[]; };

@@ -9,6 +9,8 @@
 #include "common.glsl"
 #include "linear.glsl"
 
+layout(constant_id = 15) const uint STAGES = 2; // 2 or 4 phases of weights in registers
+
 const uint DOWN = PART_ROWS / 8, ACROSS = 4;
 
 Sums sums[DOWN][ACROSS];

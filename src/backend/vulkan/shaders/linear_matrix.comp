@@ -12,8 +12,8 @@ const uint STRIDE = SLAB_CHUNKS + 1; // odd, so that eight rows fall into differ
 const uint STAGE = (TILE_ROWS + TILE_COLUMNS) * STRIDE;
 const uint STRIP_STRIDE = PART_COLUMNS / 4 + 2, STRIPS = THREADS / SUBGROUP * M * STRIP_STRIDE;
 
-// Stages of [rows and then columns, STRIDE]; at the end, a strip of sums for each subgroup.
-shared uvec4 staged[STAGES * STAGE > STRIPS ? STAGES * STAGE : STRIPS];
+// Two stages of [rows and then columns, STRIDE]; at the end, a strip of sums for each subgroup.
+shared uvec4 staged[2 * STAGE > STRIPS ? 2 * STAGE : STRIPS];
 
 uvec4 next_rows[ROW_LOADS], next_columns[COLUMN_LOADS];
 
@@ -46,9 +46,7 @@ void main() {
 
     fetch(0, tile_row, tile_column);
     for (uint slab = 0; slab < slabs; slab++) {
-        const uint start = slab % STAGES * STAGE;
-        if (STAGES == 1)
-            barrier();
+        const uint start = slab % 2 * STAGE;
         stage(start);
         fetch(min(slab + 1, slabs - 1), tile_row, tile_column);
         barrier();
