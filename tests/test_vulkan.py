@@ -251,7 +251,11 @@ def test_weights_that_are_not_finite_are_an_error(encode, name, value, tmp_path)
 @pytest.mark.parametrize(("absent", "cause"), [("loader", "not installed"), ("driver", "no Vulkan driver")])
 def test_without_vulkan_the_cpu_works(build, spy, small, absent, cause, tmp_path):
     (tmp_path / "libvulkan.so.1").touch()  # the search ends at a file that cannot be loaded
-    env = {"LD_LIBRARY_PATH": str(tmp_path)} if absent == "loader" else vulkan.only_driver(tmp_path / "none")
+    env = (
+        {"LD_LIBRARY_PATH": vulkan.library_path(tmp_path, os.environ)}
+        if absent == "loader"
+        else vulkan.only_driver(tmp_path / "none")
+    )
     worker = [build / "strata-vision", "--mmproj", small]
     refused = commands.run(*worker, "--gpu", env=env)
     assert refused.returncode == 3

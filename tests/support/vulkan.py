@@ -63,7 +63,7 @@ def only_driver(manifest: Path) -> dict[str, str]:
     return dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(manifest))
 
 
-def _library_path(first: Path, environment: Mapping[str, str]) -> str:
+def library_path(first: Path, environment: Mapping[str, str]) -> str:
     return ":".join(filter(None, [str(first), environment.get("LD_LIBRARY_PATH")]))
 
 
@@ -91,7 +91,7 @@ def _validation() -> dict[str, str]:
         with contextlib.suppress(FileExistsError):
             (folder / name).symlink_to(TOOLS / "lib" / name)
     return {
-        "LD_LIBRARY_PATH": _library_path(folder, os.environ),
+        "LD_LIBRARY_PATH": library_path(folder, os.environ),
         "VK_LAYER_PATH": str(TOOLS / "share/vulkan/explicit_layer.d"),
         "VK_INSTANCE_LAYERS": "VK_LAYER_KHRONOS_validation",
         "VK_KHRONOS_VALIDATION_VALIDATE_SYNC": "true",
@@ -142,7 +142,7 @@ class Spy:
     def environment(self, **settings: object) -> dict[str, str]:
         """For one run: the log starts anew."""
         self.path.write_text("")
-        path = _library_path(BUILD / "tests/spy", os.environ | device().environment)
+        path = library_path(BUILD / "tests/spy", os.environ | device().environment)
         own = {"LOADER": device().loader, "LOG": self.path} | settings
         return {"LD_LIBRARY_PATH": path} | {f"SPY_{key}": str(own[key]) for key in own}
 

@@ -5,6 +5,7 @@
 #define MAX_FAMILIES 32
 /* Far beyond any watchdog. A software device has none, and may really take this long. */
 #define PATIENCE_NANOSECONDS (120 * (uint64_t)1000000000)
+#define LAST_CHANCE_NANOSECONDS (PATIENCE_NANOSECONDS / 4)
 
 /* A family that has `wanted`, and of those the one with the fewest other duties: compute beside the desktop's
  * graphics, copies on the copy engine. */
@@ -108,15 +109,29 @@ void fv_vk_device_close(fv_vk_device *device) {
     device->handle = VK_NULL_HANDLE;
 }
 
-fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
-                        fovea_error *error) {
+static VkResult wait_for(const fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+                         uint64_t nanoseconds) {
     const VkSemaphoreWaitInfo wait = {VK_TYPE(SEMAPHORE_WAIT_INFO), .semaphoreCount = 1,
                                       .pSemaphores = &queue->timeline, .pValues = &submission};
+    return device->vk->WaitSemaphores(device->handle, &wait, nanoseconds);
+}
+
+fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
+                        fovea_error *error) {
     const bool software = device->facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-    const VkResult result =
-        device->vk->WaitSemaphores(device->handle, &wait, software ? UINT64_MAX : PATIENCE_NANOSECONDS);
+    const VkResult result = wait_for(device, queue, submission, software ? UINT64_MAX : PATIENCE_NANOSECONDS);
     device->hung |= result == VK_TIMEOUT;
     return fv_vk_check(result, "running", error);
+}
+
+bool fv_vk_drain(fv_vk_device *device) {
+    const fv_vk_queue *compute = &device->compute, *transfer = &device->transfer;
+    device->hung = device->hung &&
+                   (wait_for(device, compute, compute->submitted, LAST_CHANCE_NANOSECONDS) == VK_TIMEOUT ||
+                    wait_for(device, transfer, transfer->submitted, LAST_CHANCE_NANOSECONDS) == VK_TIMEOUT);
+    if (!device->hung)
+        device->vk->DeviceWaitIdle(device->handle);
+    return !device->hung;
 }
 
 fovea_status fv_vk_begin(fv_vk_device *device, fv_vk_queue *queue, VkCommandBuffer *commands,

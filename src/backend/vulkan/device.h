@@ -41,6 +41,9 @@ fovea_status fv_vk_submit(fv_vk_device *device, fv_vk_queue *queue, uint64_t aft
 fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
                         fovea_error *error);
 
+/* Waits until nothing is in use. False if the device is still hung. */
+bool fv_vk_drain(fv_vk_device *device);
+
 /* ---- memory.c ---- */
 
 typedef enum fv_vk_place { FV_VK_ON_DEVICE, FV_VK_ON_HOST } fv_vk_place;

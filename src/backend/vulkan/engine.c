@@ -208,8 +208,7 @@ fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const 
 
 void fv_vk_engine_close(fv_vk_engine *engine) {
     fv_vk_device *device = &engine->device;
-    if (device->handle && !device->hung) {
-        engine->vk.DeviceWaitIdle(device->handle);
+    if (device->handle && fv_vk_drain(device)) {
         engine->vk.DestroyQueryPool(device->handle, engine->timestamps, NULL);
         fv_vk_pipelines_close(&engine->pipelines);
         fv_vk_buffer *buffers[] = {&engine->arena, &engine->constants, &engine->job, &engine->staged_job,

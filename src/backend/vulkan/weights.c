@@ -183,8 +183,8 @@ fovea_status fv_vk_load_weights(fv_vk_engine *engine, fv_pool *pool, fv_vk_row_f
         return FV_NO_MEMORY(error, "packing the weights");
     fv_vk_buffer staging[2] = {{0}};
     const fovea_status status = pack_groups(engine, &work, staging, pool, error);
-    if (status != FOVEA_OK && !engine->device.hung)
-        engine->vk.DeviceWaitIdle(engine->device.handle);
+    if (status != FOVEA_OK)
+        fv_vk_drain(&engine->device);
     fv_vk_free(&engine->device, &staging[0]);
     fv_vk_free(&engine->device, &staging[1]);
     free(work.memory);
