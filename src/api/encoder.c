@@ -155,20 +155,16 @@ static void record_stages(fovea_encoder *encoder, double resize_milliseconds, do
     const fv_plan *plan = &encoder->model->tower.plan;
     fovea_stage *stages = encoder->stages;
     stages[STAGE_RESIZE] = (fovea_stage){"resize", resize_milliseconds, 0};
-    stages[STAGE_TOWER] = (fovea_stage){"tower", tower_milliseconds, 0};
+    stages[STAGE_TOWER] = (fovea_stage){"tower", tower_milliseconds, fv_plan_flop(plan, &encoder->job)};
     encoder->stage_count = FIXED_STAGES;
-    for (int i = 0; i < plan->step_count; i++) {
-        const double flop = fv_step_flop(plan, &plan->steps[i], &encoder->job);
-        stages[STAGE_TOWER].flop += flop;
-        if (!encoder->step_milliseconds)
-            continue;
+    for (int i = 0; encoder->step_milliseconds && i < plan->step_count; i++) {
         size_t at = FIXED_STAGES;
         while (at < encoder->stage_count && strcmp(stages[at].name, plan->steps[i].label) != 0)
             at++;
         if (at == encoder->stage_count)
             stages[encoder->stage_count++] = (fovea_stage){plan->steps[i].label, 0, 0};
         stages[at].milliseconds += encoder->step_milliseconds[i];
-        stages[at].flop += flop;
+        stages[at].flop += fv_step_flop(plan, &plan->steps[i], &encoder->job);
     }
 }
 

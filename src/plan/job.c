@@ -35,3 +35,10 @@ double fv_step_flop(const fv_plan *plan, const fv_step *step, const fv_job *job)
             flop += 4.0 * job->segments[i].rows * job->segments[i].rows * output->width;
     return flop;
 }
+
+double fv_plan_flop(const fv_plan *plan, const fv_job *job) {
+    double flop = 0;
+    for (int i = 0; i < plan->step_count; i++)
+        flop += fv_step_flop(plan, &plan->steps[i], job);
+    return flop;
+}

@@ -37,5 +37,6 @@ void fv_job_free(fv_job *job);
 
 /* Useful operations: a multiplication and an addition count as two, padding as none. */
 double fv_step_flop(const fv_plan *plan, const fv_step *step, const fv_job *job);
+double fv_plan_flop(const fv_plan *plan, const fv_job *job);
 
 #endif

@@ -118,7 +118,7 @@ static VkResult wait_for(const fv_vk_device *device, const fv_vk_queue *queue, u
 
 fovea_status fv_vk_wait(fv_vk_device *device, const fv_vk_queue *queue, uint64_t submission,
                         fovea_error *error) {
-    const bool software = device->facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+    const bool software = fv_vk_is_software(device->facts);
     const VkResult result = wait_for(device, queue, submission, software ? UINT64_MAX : PATIENCE_NANOSECONDS);
     device->hung |= result == VK_TIMEOUT;
     return fv_vk_check(result, "running", error);

@@ -63,8 +63,7 @@ static fovea_status fit_memory(fv_vk_engine *engine, const fovea_settings *setti
     const size_t resident = fv_vk_resident_need(&engine->layout);
     /* Streaming from a heap into itself only takes more. A software device may, since it is there for tests.
      */
-    if (resident > *limit && fv_vk_has_one_heap(&engine->facts) &&
-        engine->facts.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_CPU)
+    if (resident > *limit && fv_vk_has_one_heap(&engine->facts) && !fv_vk_is_software(&engine->facts))
         return FV_FAIL(
             error, FOVEA_ERROR_DEVICE,
             "%s needs %zu MiB, and %s %zu; it shares the host's memory, so streaming would not help", name,

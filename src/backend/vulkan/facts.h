@@ -26,6 +26,10 @@ typedef struct fv_vk_facts {
 uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]);
 void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_facts *facts);
 
+static inline bool fv_vk_is_software(const fv_vk_facts *facts) {
+    return facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
+}
+
 /* What this process may still allocate in a heap. */
 VkDeviceSize fv_vk_free_bytes(const fv_vk_facts *facts, uint32_t heap);
 

@@ -184,10 +184,7 @@ fovea_status fv_vk_run(fv_vk_engine *engine, const fv_job *job, const uint8_t *c
     FV_TRY(fv_vk_submit(device, &device->compute, r.after, error));
     FV_TRY(fv_vk_wait(device, &device->compute, device->compute.submitted, error));
 
-    double flop = 0;
-    for (int step = 0; step < engine->plan->step_count; step++)
-        flop += fv_step_flop(engine->plan, &engine->plan->steps[step], job);
-    engine->flop_per_millisecond = flop / (fv_milliseconds() - start);
+    engine->flop_per_millisecond = fv_plan_flop(engine->plan, job) / (fv_milliseconds() - start);
     return step_milliseconds && engine->timestamps ? read_timestamps(engine, step_milliseconds, error)
                                                    : FOVEA_OK;
 }

@@ -1,4 +1,5 @@
-/* NVIDIA's tiles were measured on an H100. The others aim to stay within their registers. */
+/* NVIDIA's tiles were measured on an H100. The others aim to stay within their registers. A software
+ * device gets small ones, since it takes minutes to compile large tiles. */
 #include "backend/vulkan/tuning.h"
 
 #include <stdio.h>
@@ -11,11 +12,6 @@
 #define MAX_MATRIX_HEAD 128
 /* Nor, beyond this, do four queries and their sums. */
 #define MAX_QUAD_HEAD 96
-
-/* A software device takes minutes to compile large tiles. */
-static bool is_software(const fv_vk_facts *facts) {
-    return facts->properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
-}
 
 /* About 128 floats a thread: Intel's hardware, and RDNA3 under the older Mesa compilers that leave it at
  * tier 1. */
@@ -69,7 +65,7 @@ static void tune_plain(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_t
     shared.slab_chunks = 2;
     tuning->attention = plain_attention(facts, shared);
     shared.tile_rows = 64;
-    const bool small = has_few_registers(facts) || is_software(facts);
+    const bool small = has_few_registers(facts) || fv_vk_is_software(facts);
     shared.threads = 128;
     shared.part_rows = small ? 4 : 8;
     shared.tile_columns = small ? 64 : 128;
@@ -103,7 +99,7 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
     shared.n = facts->matrix_n;
     shared.k = facts->matrix_k;
     fv_vk_kernel linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 32, 32);
-    if (is_software(facts))
+    if (fv_vk_is_software(facts))
         linear = tiled(FV_VK_LINEAR_MATRIX, shared, 32, 64, 16, 16);
     else if (facts->properties.vendorID == INTEL && shared.n == 8) /* Alchemist has 4 KiB of registers */
         linear = tiled(FV_VK_LINEAR_MATRIX, shared, 64, 64, 16, 32);
@@ -113,7 +109,7 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
     tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = linear;
 
     uint32_t subgroups = shared.subgroup <= 32 ? 8 : 4;
-    uint32_t keys = facts->properties.vendorID == NVIDIA ? 64 : is_software(facts) ? 16 : 32;
+    uint32_t keys = facts->properties.vendorID == NVIDIA ? 64 : fv_vk_is_software(facts) ? 16 : 32;
     do {
         tuning->attention = tiled(FV_VK_ATTENTION_MATRIX, shared, subgroups * shared.m, keys, shared.m, keys);
         *(keys > 32 ? &keys : &subgroups) /= 2;
