@@ -34,7 +34,7 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 include(cmake/Modules.cmake)
 
-foreach(module base image weights plan family backend api)
+foreach(module base image weights plan family device backend api)
   add_subdirectory(src/${module})
 endforeach()
 fovea_libraries()

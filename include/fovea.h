@@ -196,6 +196,8 @@ typedef struct fovea_encoder_info {
     int threads;
     uint64_t device_bytes;   /* device memory allocated; 0 on the CPU */
     uint64_t streamed_bytes; /* weights that are sent to the device for each picture */
+    const char *address;     /* the card's PCI address, "0000:03:00.0"; empty for the CPU or if unknown */
+    const char *reason;      /* one sentence on why this device was taken */
 } fovea_encoder_info;
 
 typedef struct fovea_rows {
