@@ -1,0 +1,181 @@
+#include "device/nvml.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "device/engine.h"
+#include "device/nvml_abi.h"
+
+#define MAX_PROCESSES 65536
+#define SPARE_PROCESSES 16
+#define MAX_LIST_TRIES 4
+/* Keeps sums of wild figures in range. */
+#define MAX_BYTES (1ULL << 46)
+
+typedef struct nvml {
+    fv_nvml_action *start, *stop;
+    fv_nvml_get_count *get_count;
+    fv_nvml_get_device *get_device;
+    /* The rest may be missing. */
+    fv_nvml_get_pci *get_pci;
+    fv_nvml_get_uuid *get_uuid;
+    fv_nvml_get_memory *get_memory;
+    fv_nvml_get_switch *get_display_active, *get_display_mode;
+    fv_nvml_get_processes *get_compute, *get_graphics;
+    fv_nvml_get_name *get_name;
+} nvml;
+
+typedef struct process_list {
+    fv_nvml_process *items;
+    unsigned count;
+} process_list;
+
+static bool find(void *library, const char *name, void *function) {
+    void *symbol = dlsym(library, name);
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+static bool find_functions(void *library, nvml *api) {
+    find(library, "nvmlDeviceGetPciInfo_v3", &api->get_pci);
+    find(library, "nvmlDeviceGetUUID", &api->get_uuid);
+    find(library, "nvmlDeviceGetMemoryInfo", &api->get_memory);
+    find(library, "nvmlDeviceGetDisplayActive", &api->get_display_active);
+    find(library, "nvmlDeviceGetDisplayMode", &api->get_display_mode);
+    find(library, "nvmlSystemGetProcessName", &api->get_name);
+    if (!find(library, "nvmlDeviceGetComputeRunningProcesses_v3", &api->get_compute))
+        find(library, "nvmlDeviceGetComputeRunningProcesses_v2", &api->get_compute);
+    if (!find(library, "nvmlDeviceGetGraphicsRunningProcesses_v3", &api->get_graphics))
+        find(library, "nvmlDeviceGetGraphicsRunningProcesses_v2", &api->get_graphics);
+    return find(library, "nvmlInit_v2", &api->start) && find(library, "nvmlShutdown", &api->stop) &&
+           find(library, "nvmlDeviceGetCount_v2", &api->get_count) &&
+           find(library, "nvmlDeviceGetHandleByIndex_v2", &api->get_device);
+}
+
+static fv_answer ask(fv_nvml_get_switch *get, fv_nvml_device *device) {
+    int enabled = 0;
+    if (!get || get(device, &enabled) != FV_NVML_SUCCESS)
+        return FV_UNKNOWN;
+    return enabled ? FV_YES : FV_NO;
+}
+
+/* The mode alone proves no screen: cards without any output have it enabled. */
+static fv_answer has_display(const nvml *api, fv_nvml_device *device) {
+    const fv_answer active = ask(api->get_display_active, device);
+    return active != FV_NO || ask(api->get_display_mode, device) == FV_NO ? active : FV_UNKNOWN;
+}
+
+/* Processes may start between asking for the count and for the list. */
+static bool append_processes(fv_nvml_get_processes *get, fv_nvml_device *device, process_list *list) {
+    unsigned count = 0;
+    for (int tries = 0; get && tries < MAX_LIST_TRIES && count <= MAX_PROCESSES; tries++) {
+        const unsigned room = count + SPARE_PROCESSES;
+        fv_nvml_process *grown = realloc(list->items, (list->count + room) * sizeof *grown);
+        if (!grown)
+            return false;
+        list->items = grown;
+        count = room;
+        const int status = get(device, &count, grown + list->count);
+        if (status == FV_NVML_SUCCESS)
+            list->count += FV_MIN(count, room);
+        if (status != FV_NVML_INSUFFICIENT_SIZE)
+            return status == FV_NVML_SUCCESS;
+    }
+    return false;
+}
+
+/* The name is a path. Browsers put their arguments after it. */
+static fv_role role_of(const nvml *api, unsigned pid) {
+    char name[4096] = "";
+    if (!api->get_name || api->get_name(pid, name, sizeof name - 1) != FV_NVML_SUCCESS)
+        return FV_ROLE_OTHER;
+    char *arguments = strstr(name, " -");
+    if (arguments)
+        *arguments = '\0';
+    return fv_role_of(basename(name));
+}
+
+/* A process that both computes and draws is in both lists, with all its memory in each. */
+static bool is_repeat(const process_list *list, unsigned index) {
+    for (unsigned i = 0; i < index; i++)
+        if (list->items[i].pid == list->items[index].pid && list->items[i].bytes == list->items[index].bytes)
+            return true;
+    return false;
+}
+
+static fv_answer judge_processes(const nvml *api, const process_list *list, pid_t self, int64_t used_bytes) {
+    bool unsure = false;
+    for (unsigned i = 0; i < list->count; i++) {
+        const fv_nvml_process *process = &list->items[i];
+        const fv_role role = process->pid == (unsigned)self ? FV_ROLE_ENCODER : role_of(api, process->pid);
+        const int64_t bytes = (int64_t)FV_MIN(process->bytes, MAX_BYTES);
+        if (process->bytes == FV_NVML_NOT_AVAILABLE)
+            unsure |= fv_could_be_engine(role);
+        else if (fv_is_engine(role, bytes))
+            return FV_YES;
+        else if (!is_repeat(list, i))
+            used_bytes -= bytes;
+    }
+    /* In a container, other people's processes are not listed, but their memory counts. */
+    return unsure || used_bytes >= FV_ENGINE_BYTES ? FV_UNKNOWN : FV_NO;
+}
+
+/* `used_bytes` is -1 if unknown. */
+static fv_answer has_engine(const nvml *api, fv_nvml_device *device, pid_t self, int64_t used_bytes) {
+    process_list list = {0};
+    const bool has_compute = append_processes(api->get_compute, device, &list);
+    const bool has_graphics = append_processes(api->get_graphics, device, &list);
+    const fv_answer answer = judge_processes(api, &list, self, used_bytes);
+    free(list.items);
+    return answer == FV_YES || (has_compute && has_graphics && used_bytes >= 0) ? answer : FV_UNKNOWN;
+}
+
+static fv_nvml_card read_card(const nvml *api, fv_nvml_device *device, pid_t self) {
+    fv_nvml_card card = {.total_mib = FV_UNKNOWN_MIB, .free_mib = FV_UNKNOWN_MIB};
+    fv_nvml_pci pci = {0};
+    if (api->get_pci && api->get_pci(device, &pci) == FV_NVML_SUCCESS) {
+        pci.address[sizeof pci.address - 1] = '\0';
+        card.pci = fv_parse_pci(pci.address);
+    }
+    char uuid[97] = "";
+    if (api->get_uuid && api->get_uuid(device, uuid, sizeof uuid - 1) == FV_NVML_SUCCESS)
+        card.uuid = fv_parse_uuid(uuid);
+    fv_nvml_memory memory = {0};
+    int64_t used_bytes = -1;
+    if (api->get_memory && api->get_memory(device, &memory) == FV_NVML_SUCCESS && memory.total &&
+        memory.total <= MAX_BYTES) {
+        card.total_mib = (int64_t)(memory.total / FV_MIB);
+        card.free_mib = (int64_t)(FV_MIN(memory.free, memory.total) / FV_MIB);
+        used_bytes = (int64_t)FV_MIN(memory.used, memory.total);
+    }
+    card.display = has_display(api, device);
+    card.engine = has_engine(api, device, self, used_bytes);
+    return card;
+}
+
+static void read_cards(const nvml *api, pid_t self, fv_nvml_cards *cards) {
+    unsigned count = 0;
+    if (api->get_count(&count) != FV_NVML_SUCCESS)
+        return;
+    for (unsigned i = 0; i < FV_MIN(count, FV_MAX_ENTRIES); i++) {
+        fv_nvml_device *device = NULL;
+        if (api->get_device(i, &device) == FV_NVML_SUCCESS)
+            cards->cards[cards->count++] = read_card(api, device, self);
+    }
+}
+
+void fv_read_nvml(pid_t self, fv_nvml_cards *cards) {
+    cards->count = 0;
+    /* It stays mapped, as the driver's threads and exit handlers may outlive its shutdown. */
+    void *library = dlopen(FV_NVML_LIBRARY, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
+    if (!library)
+        return;
+    nvml api;
+    if (find_functions(library, &api) && api.start() == FV_NVML_SUCCESS) {
+        read_cards(&api, self, cards);
+        api.stop();
+    }
+    dlclose(library);
+}

@@ -1,0 +1,124 @@
+#include "device/sysfs.h"
+
+#include <fnmatch.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "device/kernel_files.h"
+
+#define DEVICES "%s/sys/bus/pci/devices"
+/* No discrete card that amdgpu drives well has so little. */
+#define MAX_CARVE_OUT_BYTES ((int64_t)1 << 30)
+
+typedef struct connectors {
+    bool has_drm;
+    int count, connected, unsure;
+} connectors;
+
+static fv_path card_file(const char *root, fv_pci pci, const char *name) {
+    return fv_path_of(DEVICES "/%s/%s", root, fv_format_pci(pci).text, name);
+}
+
+static bool is_display_class(const char *class_code) {
+    return fnmatch("0x03????", class_code, 0) == 0;
+}
+
+/* 3D controllers and processing accelerators have no outputs. */
+static bool is_compute_class(const char *class_code) {
+    return fnmatch("0x0302??", class_code, 0) == 0 || fnmatch("0x12????", class_code, 0) == 0;
+}
+
+static void count_connectors(const char *folder, connectors *found) {
+    DIR *list = opendir(folder);
+    for (const char *name; (name = fv_next_name(list, "card*-*"));) {
+        found->count++;
+        if (strstr(name, "-Writeback-") || strstr(name, "-Virtual-"))
+            continue;
+        const fv_line status = fv_kernel_line(fv_path_of("%s/%s/status", folder, name));
+        if (strcmp(status.text, "connected") == 0)
+            found->connected++;
+        else if (strcmp(status.text, "disconnected") != 0)
+            found->unsure++;
+    }
+}
+
+static connectors read_connectors(const char *root, fv_pci pci) {
+    const fv_path drm = card_file(root, pci, "drm");
+    DIR *list = opendir(drm.text);
+    connectors found = {.has_drm = list != NULL};
+    for (const char *name; (name = fv_next_name(list, "card*"));)
+        count_connectors(fv_path_of("%s/%s", drm.text, name).text, &found);
+    return found;
+}
+
+static fv_answer has_display(connectors found, const char *driver, const char *class_code) {
+    if (found.connected)
+        return FV_YES;
+    if (found.unsure)
+        return FV_UNKNOWN;
+    /* Without modesetting, NVIDIA's driver runs screens and lists no connectors. */
+    const bool lists_all = found.has_drm && *driver && strcmp(driver, "nvidia") != 0;
+    return found.count || lists_all || is_compute_class(class_code) ? FV_NO : FV_UNKNOWN;
+}
+
+/* amdgpu offers the northbridge's voltage on APUs alone. Its label is a constant. */
+static bool has_northbridge(const char *root, fv_pci pci) {
+    const fv_path hwmon = card_file(root, pci, "hwmon");
+    DIR *list = opendir(hwmon.text);
+    bool found = false;
+    for (const char *name; (name = fv_next_name(list, "hwmon*"));)
+        found |= strcmp(fv_kernel_line(fv_path_of("%s/%s/in1_label", hwmon.text, name)).text, "vddnb") == 0;
+    return found;
+}
+
+bool fv_is_apu(const char *root, fv_pci pci) {
+    const int64_t total = fv_kernel_number(card_file(root, pci, "mem_info_vram_total"));
+    return total >= 0 && (total <= MAX_CARVE_OUT_BYTES || has_northbridge(root, pci));
+}
+
+bool fv_card_has_node(const char *root, fv_pci pci, const char *node) {
+    return access(fv_path_of("%s/%s", card_file(root, pci, "drm").text, node).text, F_OK) == 0;
+}
+
+static bool is_awake(const char *root, fv_pci pci) {
+    const fv_line status = fv_kernel_line(card_file(root, pci, "power/runtime_status"));
+    return strcmp(status.text, "active") == 0 || strcmp(status.text, "unsupported") == 0;
+}
+
+static int64_t used_bytes(const char *root, fv_pci pci, bool is_apu) {
+    const int64_t vram = fv_kernel_number(card_file(root, pci, "mem_info_vram_used"));
+    const int64_t gtt = is_apu ? fv_kernel_number(card_file(root, pci, "mem_info_gtt_used")) : 0;
+    return vram >= 0 && gtt >= 0 && is_awake(root, pci) ? vram + gtt : -1;
+}
+
+static fv_sysfs_card read_card(const char *root, fv_pci pci, const char *class_code) {
+    const fv_line driver = fv_kernel_link(card_file(root, pci, "driver"));
+    fv_sysfs_card card = {.pci = pci, .is_apu = fv_is_apu(root, pci)};
+    card.display = has_display(read_connectors(root, pci), driver.text, class_code);
+    card.has_fdinfo = strcmp(driver.text, "amdgpu") == 0 || strcmp(driver.text, "i915") == 0 ||
+                      strcmp(driver.text, "xe") == 0;
+    card.used_bytes = used_bytes(root, pci, card.is_apu);
+    return card;
+}
+
+static int by_address(const void *a, const void *b) {
+    const uint64_t first = fv_pci_order(((const fv_sysfs_card *)a)->pci);
+    const uint64_t second = fv_pci_order(((const fv_sysfs_card *)b)->pci);
+    return (first > second) - (first < second);
+}
+
+int fv_read_sysfs_cards(const char *root, fv_sysfs_card cards[FV_MAX_ENTRIES]) {
+    DIR *list = opendir(fv_path_of(DEVICES, root).text);
+    int count = 0;
+    for (const char *name; (name = fv_next_name(list, "*"));) {
+        const fv_pci pci = fv_parse_pci(name);
+        if (!pci.known || count == FV_MAX_ENTRIES)
+            continue;
+        const fv_line class_code = fv_kernel_line(card_file(root, pci, "class"));
+        if (is_display_class(class_code.text) || is_compute_class(class_code.text))
+            cards[count++] = read_card(root, pci, class_code.text);
+    }
+    qsort(cards, (size_t)count, sizeof *cards, by_address);
+    return count;
+}

@@ -1,0 +1,22 @@
+/* A card's folder under /sys/bus/pci/devices. No file that is read here wakes it. */
+#ifndef FV_DEVICE_SYSFS_H
+#define FV_DEVICE_SYSFS_H
+
+#include "device/topology.h"
+
+typedef struct fv_sysfs_card {
+    fv_pci pci;
+    fv_answer display;
+    bool has_fdinfo;    /* its driver lists each client's memory */
+    bool is_apu;        /* AMD's integrated GPUs, whose "VRAM" is a slice of system RAM */
+    int64_t used_bytes; /* by everybody; -1 if unknown or if the card sleeps, when it looks empty */
+} fv_sysfs_card;
+
+/* Display controllers and accelerators, by rising address. Returns how many. */
+int fv_read_sysfs_cards(const char *root, fv_sysfs_card cards[FV_MAX_ENTRIES]);
+
+bool fv_is_apu(const char *root, fv_pci pci);
+/* `node` is a name under /dev/dri. */
+bool fv_card_has_node(const char *root, fv_pci pci, const char *node);
+
+#endif
