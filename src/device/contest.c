@@ -1,0 +1,145 @@
+#include "device/contest.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "device/numbering.h"
+#include "device/room.h"
+
+_Static_assert(FV_UNKNOWN < FV_NO && FV_NO < FV_YES, "a card's answer is the greatest of its entries'");
+
+static void pool_facts(const fv_contest *contest, int entry) {
+    const fv_topology *topology = contest->topology;
+    fv_verdict *verdict = &contest->verdicts[entry];
+    verdict->card = contest->cards.of[entry];
+    int64_t evicted_mib = 0;
+    for (int i = 0; i < topology->count; i++)
+        if (contest->cards.of[i] == verdict->card) {
+            verdict->display = FV_MAX(verdict->display, topology->entries[i].display);
+            verdict->engine = FV_MAX(verdict->engine, topology->entries[i].engine);
+            evicted_mib = FV_MAX(evicted_mib, topology->entries[i].evicted_mib);
+        }
+    verdict->free_mib = fv_free_mib(&topology->entries[entry], evicted_mib);
+}
+
+static void give_names(const fv_contest *contest, fovea_backend api) {
+    const fv_numbering numbering = fv_number_devices(contest->topology, &contest->cards, api);
+    for (int number = 0; number < numbering.count; number++) {
+        fv_verdict *verdict = &contest->verdicts[numbering.entries[number]];
+        if (!verdict->name[0])
+            snprintf(verdict->name, sizeof verdict->name, "%s%d", fv_api_title(api), number);
+    }
+}
+
+fv_contest fv_open_contest(const fv_topology *topology, const fv_request *request, fv_verdict *verdicts) {
+    const fv_contest contest = {topology, request, fv_merge_cards(topology), verdicts};
+    for (int i = 0; i < topology->count; i++)
+        pool_facts(&contest, i);
+    give_names(&contest, FOVEA_BACKEND_VULKAN);
+    give_names(&contest, FOVEA_BACKEND_CUDA);
+    return contest;
+}
+
+bool fv_is_capable(const fv_contest *contest, int entry) {
+    const fv_entry *device = &contest->topology->entries[entry];
+    const fv_request *request = contest->request;
+    return device->api > FOVEA_BACKEND_CPU && request->has_backend[device->api] && !device->lacks[0] &&
+           (request->backend == FOVEA_BACKEND_AUTO || request->backend == device->api);
+}
+
+fv_mode fv_entry_mode(const fv_contest *contest, int entry) {
+    if (!fv_is_capable(contest, entry))
+        return FV_MODE_CPU;
+    return fv_mode_for(&contest->topology->need, contest->verdicts[entry].free_mib);
+}
+
+/* Drivers of equal rank are told apart by their data, so that the order of listing does not matter. */
+static bool is_better_driver(const fv_contest *contest, int a, int b) {
+    const fv_entry *first = &contest->topology->entries[a], *second = &contest->topology->entries[b];
+    if (fv_driver_rank(first) != fv_driver_rank(second))
+        return fv_driver_rank(first) < fv_driver_rank(second);
+    if (contest->verdicts[a].free_mib != contest->verdicts[b].free_mib)
+        return contest->verdicts[a].free_mib > contest->verdicts[b].free_mib;
+    if (first->type != second->type)
+        return first->type < second->type;
+    return strcmp(first->driver, second->driver) < 0;
+}
+
+int fv_best_driver(const fv_contest *contest, int card, fovea_backend api) {
+    int best = FV_NO_ENTRY;
+    for (int i = 0; i < contest->topology->count; i++)
+        if (contest->cards.of[i] == card && contest->topology->entries[i].api == api &&
+            fv_is_capable(contest, i) && (best == FV_NO_ENTRY || is_better_driver(contest, i, best)))
+            best = i;
+    return best;
+}
+
+void fv_add_card(const fv_contest *contest, int card, fv_entry_list *list) {
+    static const fovea_backend best_first[] = {FOVEA_BACKEND_CUDA, FOVEA_BACKEND_VULKAN};
+    for (size_t i = 0; i < FV_COUNT(best_first); i++) {
+        const int entry = fv_best_driver(contest, card, best_first[i]);
+        if (entry != FV_NO_ENTRY && fv_entry_mode(contest, entry) != FV_MODE_CPU)
+            list->entries[list->count++] = entry;
+    }
+}
+
+bool fv_admits_software(const fv_contest *contest) {
+    const fv_topology *topology = contest->topology;
+    for (int i = 0; i < topology->count; i++)
+        if (topology->entries[i].api == FOVEA_BACKEND_VULKAN && topology->entries[i].type != FV_SOFTWARE)
+            return false;
+    return contest->request->backend == FOVEA_BACKEND_VULKAN;
+}
+
+/* The lower the better. Only a known engine or screen counts against a card: a gap in what can be probed
+ * says nothing about it. */
+static int64_t penalty(const fv_contest *contest, int entry, fv_criterion criterion) {
+    const fv_verdict *verdict = &contest->verdicts[entry];
+    switch (criterion) {
+    case FV_BY_TYPE: return contest->topology->entries[entry].type;
+    case FV_BY_ROOM: return fv_entry_mode(contest, entry) != FV_MODE_RESIDENT;
+    case FV_BY_ENGINE: return verdict->engine == FV_YES;
+    case FV_BY_DISPLAY: return verdict->display == FV_YES;
+    case FV_BY_FREE_MEMORY: return -verdict->free_mib;
+    case FV_BY_ADDRESS: {
+        const fv_pci pci = fv_card_pci(contest->topology, &contest->cards, verdict->card);
+        return pci.known ? (int64_t)fv_pci_order(pci) : INT64_MAX;
+    }
+    default: return entry;
+    }
+}
+
+fv_criterion fv_deciding_criterion(const fv_contest *contest, int a, int b) {
+    fv_criterion criterion = FV_BY_TYPE;
+    while (criterion < FV_BY_LISTING && penalty(contest, a, criterion) == penalty(contest, b, criterion))
+        criterion++;
+    return criterion;
+}
+
+static void insert_in_order(const fv_contest *contest, int entry, fv_entry_list *list) {
+    int at = list->count++;
+    for (; at > 0; at--) {
+        const int other = list->entries[at - 1];
+        const fv_criterion criterion = fv_deciding_criterion(contest, entry, other);
+        if (penalty(contest, other, criterion) < penalty(contest, entry, criterion))
+            break;
+        list->entries[at] = other;
+    }
+    list->entries[at] = entry;
+}
+
+fv_entry_list fv_rank_gpus(const fv_contest *contest) {
+    const bool admits_software = fv_admits_software(contest);
+    fv_entry_list leaders = {0}, ranking = {0};
+    for (int card = 0; card < contest->topology->count; card++) {
+        fv_entry_list ways = {0};
+        fv_add_card(contest, card, &ways);
+        if (ways.count &&
+            (admits_software || contest->topology->entries[ways.entries[0]].type != FV_SOFTWARE))
+            insert_in_order(contest, ways.entries[0], &leaders);
+    }
+    for (int i = 0; i < leaders.count; i++)
+        fv_add_card(contest, contest->cards.of[leaders.entries[i]], &ranking);
+    return ranking;
+}

@@ -1,0 +1,58 @@
+/* The entries of a topology as one request sees them, and their order of preference. */
+#ifndef FV_DEVICE_CONTEST_H
+#define FV_DEVICE_CONTEST_H
+
+#include "device/cards.h"
+#include "device/choose.h"
+
+#define FV_NO_ENTRY (-1)
+
+typedef struct fv_contest {
+    const fv_topology *topology;
+    const fv_request *request;
+    fv_cards cards;
+    fv_verdict *verdicts;
+} fv_contest;
+
+/* In the order in which they apply. */
+typedef enum fv_criterion {
+    FV_BY_TYPE,
+    FV_BY_ROOM,
+    FV_BY_ENGINE,
+    FV_BY_DISPLAY,
+    FV_BY_FREE_MEMORY,
+    FV_BY_ADDRESS,
+    FV_BY_LISTING,
+    FV_CRITERIA
+} fv_criterion;
+
+typedef struct fv_entry_list {
+    int entries[FV_MAX_ENTRIES];
+    int count;
+} fv_entry_list;
+
+/* Fills all of `verdicts`, which start zeroed, but `why`. */
+fv_contest fv_open_contest(const fv_topology *topology, const fv_request *request, fv_verdict *verdicts);
+
+/* The build, the request's backend and the device's features allow it. Room is another matter. */
+bool fv_is_capable(const fv_contest *contest, int entry);
+
+/* FV_MODE_CPU if it is not capable or has no room. */
+fv_mode fv_entry_mode(const fv_contest *contest, int entry);
+
+/* The capable entry that speaks for a card under one API, or FV_NO_ENTRY. */
+int fv_best_driver(const fv_contest *contest, int card, fovea_backend api);
+
+/* Appends the ways to use a card that have room: CUDA, then Vulkan. */
+void fv_add_card(const fv_contest *contest, int card, fv_entry_list *list);
+
+/* Whether `auto` and `gpu` consider software devices. */
+bool fv_admits_software(const fv_contest *contest);
+
+/* Every way to use a GPU, best first. */
+fv_entry_list fv_rank_gpus(const fv_contest *contest);
+
+/* The first on which two different entries differ. */
+fv_criterion fv_deciding_criterion(const fv_contest *contest, int a, int b);
+
+#endif

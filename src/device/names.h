@@ -1,0 +1,40 @@
+/* The names in a `--device` or `--engine-device` list, and the cards that they mean. */
+#ifndef FV_DEVICE_NAMES_H
+#define FV_DEVICE_NAMES_H
+
+#include "device/cards.h"
+
+typedef enum fv_name_kind {
+    FV_NAME_EMPTY,
+    FV_NAME_AUTO,
+    FV_NAME_GPU,
+    FV_NAME_CPU,
+    FV_NAME_ADDRESS,
+    FV_NAME_UUID,
+    FV_NAME_UUID_PREFIX,
+    FV_NAME_NUMBER, /* Vulkan1, CUDA0 */
+    FV_NAME_PART
+} fv_name_kind;
+
+typedef struct fv_name {
+    fv_name_kind kind;
+    char text[260];    /* longer than any description, so that a name cut short matches none */
+    fovea_backend api; /* these two for FV_NAME_NUMBER */
+    long number;
+} fv_name;
+
+typedef struct fv_match {
+    int cards; /* how many */
+    int entry; /* one that matches, if any does */
+} fv_match;
+
+/* Reads a name and moves `*list` past it, to NULL after the last. False once `*list` is NULL. */
+bool fv_next_name(const char **list, fv_name *name);
+
+/* In a list of the engine's devices: it uses no card. */
+bool fv_names_no_card(const fv_name *name);
+
+/* The words auto, gpu and cpu match nothing. */
+fv_match fv_match_name(const fv_topology *topology, const fv_cards *cards, const fv_name *name);
+
+#endif
