@@ -15,7 +15,7 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS unit/*_test.c tools/*.c)
 if(TARGET fovea_vulkan)
-  add_library(spy_loader SHARED spy/loader.c)
+  add_library(spy_loader SHARED spy/loader.c spy/cards.c)
   target_include_directories(spy_loader SYSTEM PRIVATE ${FOVEA_VULKAN_HEADERS})
   target_link_libraries(spy_loader PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(spy_loader PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1
@@ -26,3 +26,14 @@ endif()
 foreach(source ${sources})
   fovea_test_program(${source})
 endforeach()
+
+# Stand-ins for NVIDIA's management library, of today's drivers and of older ones.
+function(fovea_mock_nvml name folder)
+  add_library(${name} SHARED mock/nvml.c)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(${name} PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME nvidia-ml SUFFIX .so.1
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/${folder})
+endfunction()
+fovea_mock_nvml(mock_nvml mock)
+fovea_mock_nvml(mock_nvml_v2 mock/v2 MOCK_NVML_V2)
