@@ -2,6 +2,7 @@ add_library(fovea_cli OBJECT
   main.c command.c report.c progress.c output.c formats.c
   encode.c targets.c
   worker.c protocol.c
+  devices.c device_table.c
   info.c
   pull.c
   bench.c measure.c)

@@ -1,0 +1,25 @@
+/* A topology as JSON: docs/devices.md describes the keys. */
+#ifndef FV_DEVICE_TOPOLOGY_FILE_H
+#define FV_DEVICE_TOPOLOGY_FILE_H
+
+#include <jansson.h>
+
+#include "device/choose.h"
+
+/* The file's words for fovea_backend, fv_device_type and fv_mode. NULL where there is none. */
+extern const char *const fv_api_words[FOVEA_BACKEND_CUDA + 1];
+extern const char *const fv_type_words[FV_SOFTWARE + 1];
+extern const char *const fv_mode_words[FV_MODE_STREAMED + 1];
+
+/* FOVEA_ERROR_FILE with "line N: ..." for text that is malformed or holds a wrong value. */
+fovea_status fv_parse_topology(const char *text, size_t size, fv_topology *topology, fovea_error *error);
+/* The same, and the message starts with the path. */
+fovea_status fv_read_topology(const char *path, fv_topology *topology, fovea_error *error);
+
+/* A driver's text need not be UTF-8, and the caller decides what becomes of it. */
+typedef json_t *fv_string_maker(const char *text);
+
+/* With `choice`, as fv_choose left it; one that failed has a null mode. NULL if memory runs out. */
+json_t *fv_topology_json(const fv_topology *topology, const fv_choice *choice, fv_string_maker *string);
+
+#endif
