@@ -10,7 +10,7 @@
 /* What the processes in sight hold on one card. */
 typedef struct tally {
     bool has_engine;
-    bool has_silent_client; /* one that could be an engine's and gives no figures */
+    bool has_doubt; /* a client could be an engine's, and its figures do not tell */
     int64_t resident_bytes, evicted_bytes;
 } tally;
 
@@ -40,13 +40,15 @@ static tally tally_card(const char *root, const fv_clients *clients, const fv_sy
         if (!is_on_card(root, holding, card->pci))
             continue;
         if (!holding->client.tells_memory) {
-            sum.has_silent_client |= fv_could_be_engine(holding->role);
+            sum.has_doubt |= fv_could_be_engine(holding->role);
             continue;
         }
         const fv_drm_bytes bytes = card_bytes(&holding->client, card->is_apu);
         process_bytes = (holding->pid == pid ? process_bytes : 0) + bytes.requested;
         pid = holding->pid;
         sum.has_engine |= fv_is_engine(holding->role, process_bytes);
+        /* xe and older amdgpu list a sleeping card's contents as system memory. */
+        sum.has_doubt |= card->is_asleep && fv_is_engine(holding->role, holding->client.system.requested);
         sum.resident_bytes += bytes.resident;
         if (pid != clients->self)
             sum.evicted_bytes += displaced_bytes(&holding->client, card->is_apu);
@@ -60,7 +62,7 @@ static fv_answer has_engine(const char *root, const fv_clients *clients, const f
         return FV_YES;
     if (card->used_bytes >= 0 && card->used_bytes < FV_NAMED_ENGINE_BYTES)
         return FV_NO;
-    const bool saw_everyone = card->has_fdinfo && !clients->partial && !sum.has_silent_client;
+    const bool saw_everyone = card->has_fdinfo && !clients->partial && !sum.has_doubt;
     return saw_everyone && card->used_bytes - sum.resident_bytes < FV_ENGINE_BYTES ? FV_NO : FV_UNKNOWN;
 }
 

@@ -81,15 +81,15 @@ bool fv_card_has_node(const char *root, fv_pci pci, const char *node) {
     return access(fv_path_of("%s/%s", card_file(root, pci, "drm").text, node).text, F_OK) == 0;
 }
 
-static bool is_awake(const char *root, fv_pci pci) {
+static bool is_asleep(const char *root, fv_pci pci) {
     const fv_line status = fv_kernel_line(card_file(root, pci, "power/runtime_status"));
-    return strcmp(status.text, "active") == 0 || strcmp(status.text, "unsupported") == 0;
+    return *status.text && strcmp(status.text, "active") != 0 && strcmp(status.text, "unsupported") != 0;
 }
 
 static int64_t used_bytes(const char *root, fv_pci pci, bool is_apu) {
     const int64_t vram = fv_kernel_number(card_file(root, pci, "mem_info_vram_used"));
     const int64_t gtt = is_apu ? fv_kernel_number(card_file(root, pci, "mem_info_gtt_used")) : 0;
-    return vram >= 0 && gtt >= 0 && is_awake(root, pci) ? vram + gtt : -1;
+    return vram >= 0 && gtt >= 0 ? vram + gtt : -1;
 }
 
 static fv_sysfs_card read_card(const char *root, fv_pci pci, const char *class_code) {
@@ -98,7 +98,8 @@ static fv_sysfs_card read_card(const char *root, fv_pci pci, const char *class_c
     card.display = has_display(read_connectors(root, pci), driver.text, class_code);
     card.has_fdinfo = strcmp(driver.text, "amdgpu") == 0 || strcmp(driver.text, "i915") == 0 ||
                       strcmp(driver.text, "xe") == 0;
-    card.used_bytes = used_bytes(root, pci, card.is_apu);
+    card.is_asleep = is_asleep(root, pci);
+    card.used_bytes = card.is_asleep ? -1 : used_bytes(root, pci, card.is_apu);
     return card;
 }
 

@@ -7,8 +7,9 @@
 typedef struct fv_sysfs_card {
     fv_pci pci;
     fv_answer display;
-    bool has_fdinfo;    /* its driver lists each client's memory */
-    bool is_apu;        /* AMD's integrated GPUs, whose "VRAM" is a slice of system RAM */
+    bool has_fdinfo; /* its driver lists each client's memory */
+    bool is_apu;     /* AMD's integrated GPUs, whose "VRAM" is a slice of system RAM */
+    bool is_asleep;
     int64_t used_bytes; /* by everybody; -1 if unknown or if the card sleeps, when it looks empty */
 } fv_sysfs_card;
 
