@@ -3,6 +3,7 @@ add_library(fovea_cli OBJECT
   encode.c targets.c
   worker.c protocol.c
   devices.c device_table.c
+  setup.c setup_trial.c setup_plan.c setup_section.c setup_config.c setup_text.c
   info.c
   pull.c
   bench.c measure.c)

@@ -37,8 +37,8 @@ struct fv_arguments {
     } given[FV_MAX_OWN_OPTIONS + FV_SETTING_OPTIONS + 2]; /* and --help, --verbose */
 };
 
-extern const fv_command fv_encode_command, fv_worker_command, fv_devices_command, fv_info_command,
-    fv_pull_command, fv_bench_command;
+extern const fv_command fv_encode_command, fv_worker_command, fv_devices_command, fv_setup_command,
+    fv_info_command, fv_pull_command, fv_bench_command;
 
 /* Parses `words`, which it reorders, then prints the help or runs the command. */
 int fv_run_command(const fv_command *command, int count, char **words, bool as_strata_vision);

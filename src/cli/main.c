@@ -8,7 +8,7 @@
 #include "cli/report.h"
 
 static const fv_command *const commands[] = {
-    &fv_encode_command, &fv_worker_command, &fv_devices_command,
+    &fv_encode_command, &fv_worker_command, &fv_devices_command, &fv_setup_command,
     &fv_info_command,   &fv_pull_command,   &fv_bench_command,
 };
 
