@@ -37,3 +37,7 @@ function(fovea_mock_nvml name folder)
 endfunction()
 fovea_mock_nvml(mock_nvml mock)
 fovea_mock_nvml(mock_nvml_v2 mock/v2 MOCK_NVML_V2)
+
+add_library(mock_cuda SHARED mock/cuda.c)
+set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
+                                           LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mock)

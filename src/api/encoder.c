@@ -15,6 +15,7 @@ struct fovea_encoder {
     fovea_model *model;
     fv_pool *pool;
     fv_runner *runner;
+    fv_launched launched;
     fv_job job; /* of the last picture */
     uint64_t jobs_made;
     fv_scratch canvas, resizing;
@@ -23,25 +24,6 @@ struct fovea_encoder {
     fovea_stage *stages;
     size_t stage_count;
 };
-
-static fovea_status open_runner(fovea_encoder *encoder, const fovea_settings *settings, fovea_error *error) {
-    const char *device = settings->device ? settings->device : "auto";
-    const fv_plan *plan = &encoder->model->tower.plan;
-    const bool any_gpu = strcmp(device, "gpu") == 0;
-    if (!any_gpu && strcmp(device, "auto") != 0 && strcmp(device, "cpu") != 0)
-        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the device must be auto, gpu or cpu");
-    const bool wants_gpu = any_gpu || settings->backend > FOVEA_BACKEND_CPU;
-    if (wants_gpu && (settings->backend == FOVEA_BACKEND_CPU || strcmp(device, "cpu") == 0))
-        return FV_FAIL(error, FOVEA_ERROR_ARGUMENT,
-                       "the device and the backend ask for both the CPU and a GPU");
-    if (!wants_gpu)
-        return fv_cpu_open(plan, settings, encoder->pool, &encoder->runner, error);
-#ifdef FOVEA_HAS_VULKAN
-    if (settings->backend != FOVEA_BACKEND_CUDA)
-        return fv_vulkan_open(plan, settings, encoder->pool, &encoder->runner, error);
-#endif
-    return FV_FAIL(error, FOVEA_ERROR_DEVICE, "this build has only these backends: %s", fovea_backends());
-}
 
 static fovea_status load(fovea_encoder *encoder, const char *name, const fovea_settings *settings,
                          fovea_error *error) {
@@ -55,8 +37,10 @@ static fovea_status load(fovea_encoder *encoder, const char *name, const fovea_s
         return FV_NO_MEMORY(error, "the encoder");
 
     FV_TRY(fv_pool_open(settings->threads ? settings->threads : fv_usable_cores(""), &encoder->pool, error));
-    FV_TRY(open_runner(encoder, settings, error));
+    FV_TRY(fv_launch(encoder->model, settings, encoder->pool, &encoder->runner, &encoder->launched, error));
     fovea_encoder_info *info = &encoder->runner->info;
+    info->address = encoder->launched.address.text;
+    info->reason = encoder->launched.reason;
     info->threads = fv_pool_threads(encoder->pool);
     fv_log(settings, FOVEA_LOG_INFO, "%s on %s (%s, %d threads)", tower->info.family, info->device,
            info->kernels, info->threads);

@@ -4,6 +4,7 @@
 
 #include <limits.h>
 
+#include "backend/backend.h"
 #include "family/family.h"
 
 struct fovea_picture {
@@ -24,6 +25,15 @@ fovea_status fv_settle_settings(const fovea_settings *given, fovea_settings *set
 fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_placement *placement,
                             fovea_grid *grid, fovea_error *error);
 fovea_grid fv_pooled_grid(fovea_grid grid, fovea_pooling pool);
+
+typedef struct fv_launched {
+    fv_identity_text address;
+    char reason[512];
+} fv_launched;
+
+/* Chooses a device and loads the model onto it, or onto the next that the settings allow. */
+fovea_status fv_launch(const fovea_model *model, const fovea_settings *settings, fv_pool *pool,
+                       fv_runner **runner, fv_launched *launched, fovea_error *error);
 
 /* Clears the handle that a function returns through, so that it is NULL after any failure. */
 #define FV_CLEAR_RESULT(result, error)                                                                       \

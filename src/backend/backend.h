@@ -4,6 +4,7 @@
 #define FV_BACKEND_BACKEND_H
 
 #include "base/pool.h"
+#include "device/listing.h"
 #include "plan/job.h"
 
 /* The first member of each backend's own state. */
@@ -20,7 +21,28 @@ struct fv_runner {
 /* The plan and the pool outlive the runner. */
 fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
                          fv_runner **opened, fovea_error *error);
-fovea_status fv_vulkan_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
-                            fv_runner **opened, fovea_error *error);
+
+/* Left free for a driver's own needs: pipelines, command buffers, page tables. */
+#define FV_DRIVER_MARGIN_MIB 64
+
+/* The GPU to open. */
+typedef struct fv_target {
+    fv_entry entry;
+    int index;       /* in its API's list */
+    bool least_room; /* stream all that can be, however much seems free */
+    bool ran_out;    /* set when opening fails because the device refused memory */
+} fv_target;
+
+typedef struct fv_gpu_backend {
+    void (*list)(fv_listing *listing);
+    /* Device memory with every weight resident, and with all streamed. */
+    fovea_status (*need)(const fv_plan *plan, fovea_precision precision, size_t *resident, size_t *streamed,
+                         fovea_error *error);
+    fovea_status (*open)(const fv_plan *plan, const fovea_settings *settings, fv_target *target,
+                         fv_pool *pool, fv_runner **opened, fovea_error *error);
+} fv_gpu_backend;
+
+/* NULL if this build lacks it. */
+const fv_gpu_backend *fv_find_gpu_backend(fovea_backend api);
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "api/devices.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 
@@ -16,7 +17,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"precision", 0, "auto|f32", "auto: 16-bit products with 32-bit sums"},
     {"threads", 0, "N", "CPU threads"},
     {"backend", 0, "NAME", "auto, cpu, vulkan or cuda"},
-    {"device", 0, "LIST", "auto, cpu or gpu"},
+    {"device", 0, "LIST", "in order of preference: auto, cpu, gpu, 03:00.0, Vulkan1, CUDA0, a UUID, a name"},
     {"engine-device", 0, "LIST", "the cards that the text engine uses"},
     {"vulkan-tier", 0, "N", "use Vulkan shaders of at most this tier, 1 to 3"},
     {"vram-budget", 0, "MIB", "the most device memory to allocate"},
@@ -150,6 +151,10 @@ fovea_status fv_apply_settings(const fv_arguments *arguments, fovea_settings *se
         if (value)
             FV_TRY(fovea_settings_set(settings, option->name, value, error));
     }
+    /* An engine passes its own variable on, and an address means the same card regardless. */
+    const fv_request request = fv_request_of(settings);
+    if (fv_request_is_absolute(&request))
+        unsetenv("CUDA_VISIBLE_DEVICES");
     return FOVEA_OK;
 }
 

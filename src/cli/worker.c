@@ -6,6 +6,7 @@
 
 #include "base/arith.h"
 #include "cli/command.h"
+#include "cli/devices.h"
 #include "cli/protocol.h"
 #include "cli/report.h"
 
@@ -108,9 +109,10 @@ static int load_and_serve(const fv_arguments *arguments, const char *model) {
         fovea_encoder_close(encoder);
         return refuse_start(model, &error);
     }
+    const fovea_encoder_info *info = fovea_encoder_describe(encoder);
     if (gpu)
-        fv_print_line(stderr, "fovea: the vision encoder runs on %s",
-                      fovea_encoder_describe(encoder)->device);
+        fv_print_line(stderr, "fovea: the vision encoder runs on %s%s%s", info->device,
+                      info->address[0] ? " at " : "", info->address);
     const int status = fv_serve(encoder);
     fovea_encoder_close(encoder);
     return status;
@@ -122,10 +124,8 @@ static int run(const fv_arguments *arguments) {
                fovea_backends(), fovea_picture_formats());
         return FV_EXIT_DONE;
     }
-    if (fv_argument(arguments, "list-devices")) {
-        printf("no GPU can be listed or named in this release; --gpu takes the best one that Vulkan has\n");
-        return FV_EXIT_DONE;
-    }
+    if (fv_argument(arguments, "list-devices"))
+        return fv_list_devices();
     if (fv_argument(arguments, "device") && !fv_argument(arguments, "gpu")) {
         fv_print_line(stdout, "ERR --device needs --gpu");
         fv_print_line(stderr, "fovea: --device needs --gpu");

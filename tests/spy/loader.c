@@ -7,9 +7,12 @@
  *   SPY_NO_MEMORY         for a driver without memory: allocations are feigned, and the process ends once its
  *                         pipelines are compiled
  *   SPY_DROP_BARRIERS     barriers are not recorded
+ *   SPY_BREAK             "crash" or "hang": what the driver does when it is loaded
+ *   SPY_CARDS             see cards.c
  */
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -18,8 +21,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define VK_NO_PROTOTYPES
-#include <vulkan/vulkan_core.h>
+#include "cards.h"
 
 static PFN_vkGetInstanceProcAddr real_find;
 static int log_file = -1;
@@ -33,6 +35,11 @@ __attribute__((constructor)) static void start(void) {
     if (log_path)
         log_file = open(log_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
     note("Opened", 0, 0);
+    const char *fault = getenv("SPY_BREAK");
+    if (fault && strcmp(fault, "hang") == 0)
+        pause();
+    if (fault)
+        raise(SIGSEGV);
     void *loader = loader_path ? dlopen(loader_path, RTLD_NOW | RTLD_LOCAL) : NULL;
     void *symbol = loader ? dlsym(loader, "vkGetInstanceProcAddr") : NULL;
     if (!symbol)
@@ -74,7 +81,7 @@ static uint32_t constant(const VkComputePipelineCreateInfo *info, int n) {
 }
 
 // clang-format off
-CREATOR(CreateDevice, VkPhysicalDevice, VkDeviceCreateInfo, VkDevice, 0, 0)
+CREATOR(CreateDevice, VkPhysicalDevice, VkDeviceCreateInfo, VkDevice, card_number(parent), 0)
 CREATOR(CreateBuffer, VkDevice, VkBufferCreateInfo, VkBuffer,
         info->size, (info->usage & VK_BUFFER_USAGE_STORAGE_BUFFER_BIT) != 0)
 CREATOR(AllocateMemory, VkDevice, VkMemoryAllocateInfo, VkDeviceMemory, *made, info->allocationSize)
@@ -163,7 +170,7 @@ __attribute__((visibility("default"))) PFN_vkVoidFunction vkGetInstanceProcAddr(
                                                                                 const char *name);
 
 PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) {
-    const PFN_vkVoidFunction real = real_find(instance, name);
+    const PFN_vkVoidFunction real = disguise(name, real_find(instance, name));
     if (getenv("SPY_NO_MEMORY") && without_memory(name))
         return without_memory(name);
     INTERCEPT(CreateDevice)

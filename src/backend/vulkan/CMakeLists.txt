@@ -32,7 +32,7 @@ else()
   set(matrix_shaders 1)
 endif()
 
-fovea_module(vulkan api.c cache.c constants.c device.c engine.c facts.c inputs.c launch.c layout.c memory.c narrow.c
+fovea_module(vulkan api.c cache.c constants.c device.c engine.c facts.c inputs.c launch.c layout.c listing.c memory.c narrow.c
   pipelines.c probe.c residency.c run.c runner.c shaders.c tuning.c weights.c)
 fovea_isa_sources(fovea_vulkan avx2 narrow_avx2.c)
 target_include_directories(fovea_vulkan SYSTEM PUBLIC ${FOVEA_VULKAN_HEADERS})

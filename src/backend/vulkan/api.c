@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "device/listing.h"
+
 fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error) {
     switch (result) {
     case VK_SUCCESS: return FOVEA_OK;
@@ -19,7 +21,7 @@ fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error)
 
 /* The loader is never closed: drivers leave threads and exit handlers behind. */
 static PFN_vkGetInstanceProcAddr open_loader(void) {
-    void *loader = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *loader = dlopen(FV_VULKAN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     void *symbol = loader ? dlsym(loader, "vkGetInstanceProcAddr") : NULL;
     PFN_vkGetInstanceProcAddr find;
     memcpy(&find, &symbol, sizeof find);
@@ -30,7 +32,8 @@ fovea_status fv_vk_api_open(fv_vk_api *vk, fovea_error *error) {
     *vk = (fv_vk_api){0};
     const PFN_vkGetInstanceProcAddr find = open_loader();
     if (!find)
-        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the Vulkan loader, libvulkan.so.1, is not installed");
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE,
+                       "the Vulkan loader, " FV_VULKAN_LIBRARY ", is not installed");
     const VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pApplicationName = "fovea",
                                            .apiVersion = VK_API_VERSION_1_3};
     const VkInstanceCreateInfo create = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};

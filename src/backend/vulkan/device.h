@@ -26,6 +26,8 @@ typedef struct fv_vk_device {
     bool hung;          /* a wait timed out. Its objects may still be in use, so they are left alone */
     bool has_addresses; /* buffers on the device get one */
     VkDeviceSize allocated, limit; /* of device memory */
+    uint32_t heap;                 /* where that comes from */
+    bool ran_out;                  /* of it */
 } fv_vk_device;
 
 /* Enables what the tier needs. The device needs closing after a failure too. */
@@ -56,10 +58,9 @@ typedef struct fv_vk_buffer {
     unsigned char *mapped; /* on the host only */
 } fv_vk_buffer;
 
-/* The heap that buffers on the device come from. */
-uint32_t fv_vk_device_heap(const fv_vk_facts *facts);
-/* Whether buffers on the host come from it too, as on Intel's integrated GPUs. */
-bool fv_vk_has_one_heap(const fv_vk_facts *facts);
+/* The heap for buffers on the device. An integrated GPU whose own heap lacks room takes its roomiest. */
+uint32_t fv_vk_device_heap(const fv_vk_facts *facts, VkDeviceSize wanted);
+uint32_t fv_vk_host_heap(const fv_vk_facts *facts);
 /* The buffer needs freeing after a failure too. */
 fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSize size, fv_vk_buffer *buffer,
                             fovea_error *error);

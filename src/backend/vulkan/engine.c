@@ -4,40 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "backend/vulkan/listing.h"
 #include "base/clock.h"
 
-/* Left free for the driver's own needs: pipelines, command buffers, page tables. */
-#define DRIVER_MARGIN (64 * FV_MIB)
 /* Until a picture has been timed, rates that the weakest devices of each kind still reach. */
 #define FIRST_DISCRETE_FLOP_PER_MILLISECOND 1e9
 #define FIRST_OTHER_FLOP_PER_MILLISECOND 1e8
-
-static int rank_type(VkPhysicalDeviceType type) {
-    switch (type) {
-    case VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: return 4;
-    case VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: return 3;
-    case VK_PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: return 2;
-    default: return type != VK_PHYSICAL_DEVICE_TYPE_CPU;
-    }
-}
-
-static fovea_status find_device(fv_vk_engine *engine, bool software_too, fovea_error *error) {
-    VkPhysicalDevice handles[FV_VK_MAX_DEVICES];
-    const uint32_t count = fv_vk_list_devices(&engine->vk, handles);
-    int best = software_too ? -1 : 0;
-    fovea_error none = {FOVEA_ERROR_DEVICE, "Vulkan lists no GPU"};
-    for (uint32_t i = 0; i < count; i++) {
-        fv_vk_facts facts;
-        fv_vk_gather_facts(&engine->vk, handles[i], &facts);
-        if (facts.lacks) {
-            fv_set_error(&none, FOVEA_ERROR_DEVICE, "%s lacks %s", facts.properties.deviceName, facts.lacks);
-        } else if (rank_type(facts.properties.deviceType) > best) {
-            best = rank_type(facts.properties.deviceType);
-            engine->facts = facts;
-        }
-    }
-    return engine->facts.handle ? FOVEA_OK : FV_FAIL(error, FOVEA_ERROR_DEVICE, "%s", none.message);
-}
 
 static fovea_status check_binding_sizes(const fv_vk_engine *engine, fovea_error *error) {
     size_t largest = engine->layout.largest_group;
@@ -51,33 +23,10 @@ static fovea_status check_binding_sizes(const fv_vk_engine *engine, fovea_error 
     return FOVEA_OK;
 }
 
-static fovea_status fit_memory(fv_vk_engine *engine, const fovea_settings *settings, size_t *limit,
-                               fovea_error *error) {
-    const char *name = engine->facts.properties.deviceName;
-    const size_t free_bytes = fv_vk_free_bytes(&engine->facts, fv_vk_device_heap(&engine->facts));
-    const size_t usable = free_bytes - FV_MIN(free_bytes, DRIVER_MARGIN),
-                 budget = settings->vram_budget_mib * FV_MIB;
-    const bool budgeted = budget && budget <= usable;
-    const char *bound = budgeted ? "the budget allows" : "it has room for";
-    *limit = budgeted ? budget : usable;
-    const size_t resident = fv_vk_resident_need(&engine->layout);
-    /* Streaming from a heap into itself only takes more. A software device may, since it is there for tests.
-     */
-    if (resident > *limit && fv_vk_has_one_heap(&engine->facts) && !fv_vk_is_software(&engine->facts))
-        return FV_FAIL(
-            error, FOVEA_ERROR_DEVICE,
-            "%s needs %zu MiB, and %s %zu; it shares the host's memory, so streaming would not help", name,
-            fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
-    if (!fv_vk_fit(&engine->layout, *limit))
-        return FV_FAIL(
-            error, FOVEA_ERROR_DEVICE,
-            "%s needs %zu MiB even with streamed weights, and %s %zu; a lower token limit needs less", name,
-            fv_ceil_div(fv_vk_streamed_need(&engine->layout), FV_MIB), bound, *limit / FV_MIB);
-    if (engine->layout.slot_count)
-        fv_log(settings, budgeted ? FOVEA_LOG_INFO : FOVEA_LOG_WARNING,
-               "streaming weights to %s: holding them all needs %zu MiB, and %s %zu", name,
-               fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
-    return check_binding_sizes(engine, error);
+/* Streaming from a heap into itself only takes more. A software device may, since it is there for tests. */
+static fv_vk_room room_in(const fv_vk_facts *facts, uint32_t heap) {
+    return (fv_vk_room){fv_vk_free_bytes(facts, heap),
+                        heap != fv_vk_host_heap(facts) || fv_vk_is_software(facts)};
 }
 
 static fovea_status allocate_buffers(fv_vk_engine *engine, fovea_error *error) {
@@ -171,7 +120,7 @@ static fovea_status make_clock(fv_vk_engine *engine, fovea_error *error) {
 }
 
 fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const fovea_settings *settings,
-                               fv_pool *pool, fovea_error *error) {
+                               const fv_target *target, fv_pool *pool, fovea_error *error) {
     const double start = fv_milliseconds();
     engine->plan = plan;
     FV_TRY(fv_vk_lay_out(plan, settings->precision, &engine->layout, error));
@@ -181,12 +130,16 @@ fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const 
         return FV_NO_MEMORY(error, "the Vulkan backend");
 
     FV_TRY(fv_vk_api_open(&engine->vk, error));
-    FV_TRY(find_device(engine, settings->backend == FOVEA_BACKEND_VULKAN, error));
+    FV_TRY(fv_vk_find(&engine->vk, target, &engine->facts, error));
+    const uint32_t heap = fv_vk_device_heap(&engine->facts, fv_vk_resident_need(&engine->layout) +
+                                                                FV_DRIVER_MARGIN_MIB * FV_MIB);
     size_t limit;
-    FV_TRY(fit_memory(engine, settings, &limit, error));
+    FV_TRY(fv_vk_settle(&engine->layout, room_in(&engine->facts, heap), target, settings, &limit, error));
+    FV_TRY(check_binding_sizes(engine, error));
     const int tier = fv_vk_best_tier(&engine->facts, plan, settings);
     FV_TRY(fv_vk_device_open(&engine->vk, &engine->facts, tier, &engine->device, error));
     engine->device.limit = limit;
+    engine->device.heap = heap;
     FV_TRY(allocate_buffers(engine, error));
     const double opened = fv_milliseconds();
 

@@ -38,7 +38,7 @@ typedef struct fv_vk_engine {
 
 /* The engine must start zeroed, and needs closing after a failure too. */
 fovea_status fv_vk_engine_open(fv_vk_engine *engine, const fv_plan *plan, const fovea_settings *settings,
-                               fv_pool *pool, fovea_error *error);
+                               const fv_target *target, fv_pool *pool, fovea_error *error);
 void fv_vk_engine_close(fv_vk_engine *engine);
 
 /* ---- probe.c ---- */

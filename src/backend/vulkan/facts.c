@@ -8,13 +8,8 @@
 #define MAX_SHAPES 256
 #define AMD 0x1002
 
-uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]) {
-    uint32_t count = FV_VK_MAX_DEVICES;
-    return vk->EnumeratePhysicalDevices(vk->instance, &count, handles) >= VK_SUCCESS ? count : 0;
-}
-
 typedef struct extensions {
-    bool budget, matrix;
+    bool budget, matrix, pci;
 } extensions;
 
 static extensions list_extensions(const fv_vk_api *vk, VkPhysicalDevice handle) {
@@ -26,6 +21,7 @@ static extensions list_extensions(const fv_vk_api *vk, VkPhysicalDevice handle) 
         count = 0;
     for (uint32_t i = 0; i < count; i++) {
         has.budget |= strcmp(listed[i].extensionName, "VK_EXT_memory_budget") == 0;
+        has.pci |= strcmp(listed[i].extensionName, "VK_EXT_pci_bus_info") == 0;
         has.matrix |= strcmp(listed[i].extensionName, "VK_KHR_cooperative_matrix") == 0;
     }
     free(listed);
@@ -91,7 +87,7 @@ static void choose_shape(const fv_vk_api *vk, fv_vk_facts *facts) {
 }
 
 /* Needs Vulkan 1.3. */
-static void read_matrices(const fv_vk_api *vk, extensions has, VkDriverId driver, fv_vk_facts *facts) {
+static void read_matrices(const fv_vk_api *vk, extensions has, fv_vk_facts *facts) {
     VkPhysicalDeviceVulkan13Properties limits = {VK_TYPE(PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES)};
     vk->GetPhysicalDeviceProperties2(
         facts->handle,
@@ -113,10 +109,27 @@ static void read_matrices(const fv_vk_api *vk, extensions has, VkDriverId driver
     facts->is_rdna3_or_later =
         facts->properties.vendorID == AMD && limits.integerDotProduct4x8BitPackedMixedSignednessAccelerated;
     const bool emulated =
-        (driver == VK_DRIVER_ID_AMD_PROPRIETARY || driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
+        (facts->driver == VK_DRIVER_ID_AMD_PROPRIETARY || facts->driver == VK_DRIVER_ID_AMD_OPEN_SOURCE) &&
         !facts->is_rdna3_or_later;
     if (matrices.cooperativeMatrix && core.shaderFloat16 && !emulated)
         choose_shape(vk, facts);
+}
+
+/* Needs Vulkan 1.1. */
+static void read_identity(const fv_vk_api *vk, extensions has, fv_vk_facts *facts) {
+    VkPhysicalDevicePCIBusInfoPropertiesEXT pci = {VK_TYPE(PHYSICAL_DEVICE_PCI_BUS_INFO_PROPERTIES_EXT)};
+    VkPhysicalDeviceIDProperties ids = {VK_TYPE(PHYSICAL_DEVICE_ID_PROPERTIES),
+                                        .pNext = has.pci ? &pci : NULL};
+    vk->GetPhysicalDeviceProperties2(
+        facts->handle, &(VkPhysicalDeviceProperties2){VK_TYPE(PHYSICAL_DEVICE_PROPERTIES_2), .pNext = &ids});
+    facts->uuid = fv_uuid_of(ids.deviceUUID);
+    facts->pci = (fv_pci){has.pci, pci.pciDomain, (uint8_t)pci.pciBus, (uint8_t)pci.pciDevice,
+                          (uint8_t)pci.pciFunction};
+
+    VkPhysicalDevice16BitStorageFeatures storage = {VK_TYPE(PHYSICAL_DEVICE_16BIT_STORAGE_FEATURES)};
+    vk->GetPhysicalDeviceFeatures2(
+        facts->handle, &(VkPhysicalDeviceFeatures2){VK_TYPE(PHYSICAL_DEVICE_FEATURES_2), .pNext = &storage});
+    facts->has_16bit_storage = storage.storageBuffer16BitAccess;
 }
 
 void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_facts *facts) {
@@ -125,6 +138,8 @@ void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_fact
     vk->GetPhysicalDeviceProperties2(handle, &properties);
     *facts = (fv_vk_facts){.handle = handle, .properties = properties.properties, .has_budget = has.budget};
     read_memory(vk, facts);
+    if (facts->properties.apiVersion >= VK_API_VERSION_1_1)
+        read_identity(vk, has, facts);
     if (facts->properties.apiVersion < VK_API_VERSION_1_2) {
         facts->lacks = "Vulkan 1.2";
         return;
@@ -135,6 +150,7 @@ void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_fact
     properties.pNext = &subgroup;
     vk->GetPhysicalDeviceProperties2(handle, &properties);
     facts->subgroup_size = subgroup.subgroupSize;
+    facts->driver = driver.driverID;
 
     const VkSubgroupFeatureFlags needed =
         VK_SUBGROUP_FEATURE_VOTE_BIT | VK_SUBGROUP_FEATURE_ARITHMETIC_BIT | VK_SUBGROUP_FEATURE_QUAD_BIT;
@@ -144,5 +160,5 @@ void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_fact
     else if (limits->maxComputeSharedMemorySize < 32768 || limits->maxComputeWorkGroupInvocations < 256)
         facts->lacks = "workgroups of 256 threads with 32 KiB of shared memory";
     else if (facts->properties.apiVersion >= VK_API_VERSION_1_3)
-        read_matrices(vk, has, driver.driverID, facts);
+        read_matrices(vk, has, facts);
 }

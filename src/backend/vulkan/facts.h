@@ -3,8 +3,7 @@
 #define FV_VULKAN_FACTS_H
 
 #include "backend/vulkan/api.h"
-
-#define FV_VK_MAX_DEVICES 64
+#include "device/identity.h"
 
 typedef struct fv_vk_facts {
     VkPhysicalDevice handle;
@@ -12,6 +11,10 @@ typedef struct fv_vk_facts {
     VkPhysicalDeviceMemoryProperties memory;
     VkDeviceSize heap_budgets[VK_MAX_MEMORY_HEAPS], heap_usages[VK_MAX_MEMORY_HEAPS];
     bool has_budget;
+    VkDriverId driver;
+    fv_pci pci;
+    fv_uuid uuid;
+    bool has_16bit_storage;
     const char *lacks; /* what keeps fovea from using it, or NULL */
 
     uint32_t subgroup_size;
@@ -22,8 +25,6 @@ typedef struct fv_vk_facts {
     bool has_mma_shapes; /* 16x8x16 and 16x8x8 among them, as tier 3 needs */
 } fv_vk_facts;
 
-/* In the loader's order. Returns their number. */
-uint32_t fv_vk_list_devices(const fv_vk_api *vk, VkPhysicalDevice handles[FV_VK_MAX_DEVICES]);
 void fv_vk_gather_facts(const fv_vk_api *vk, VkPhysicalDevice handle, fv_vk_facts *facts);
 
 static inline bool fv_vk_is_software(const fv_vk_facts *facts) {

@@ -3,6 +3,7 @@
 #ifndef FV_VULKAN_LAYOUT_H
 #define FV_VULKAN_LAYOUT_H
 
+#include "backend/backend.h"
 #include "base/arith.h"
 #include "plan/arena.h"
 
@@ -81,5 +82,15 @@ size_t fv_vk_resident_need(const fv_vk_layout *layout);
 size_t fv_vk_streamed_need(const fv_vk_layout *layout);
 /* Keeps as many groups resident as fit. False if even streaming does not. */
 bool fv_vk_fit(fv_vk_layout *layout, size_t limit);
+
+typedef struct fv_vk_room {
+    size_t free_bytes; /* as the driver says now */
+    bool can_stream;
+} fv_vk_room;
+
+/* Fits the layout within the room and the budget, and says what that costs. `limit` is what may be allocated.
+ */
+fovea_status fv_vk_settle(fv_vk_layout *layout, fv_vk_room room, const fv_target *target,
+                          const fovea_settings *settings, size_t *limit, fovea_error *error);
 
 #endif

@@ -13,7 +13,8 @@ static int rank_type(VkMemoryPropertyFlags flags, fv_vk_place place) {
     if (flags & ~(mappable | VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_CACHED_BIT))
         return 0;
     if (place == FV_VK_ON_DEVICE) /* the mappable part of a card can be as small as 256 MiB */
-        return local ? 1 + !(flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT) : 0;
+        return local ? 3 + !(flags & VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT)
+                     : 1 + !(flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
     return (flags & mappable) == mappable ? 1 + !local + 2 * !!(flags & VK_MEMORY_PROPERTY_HOST_CACHED_BIT)
                                           : 0;
 }
@@ -37,12 +38,26 @@ static uint32_t heap_of(const fv_vk_facts *facts, fv_vk_place place) {
     return type == NO_TYPE ? 0 : facts->memory.memoryTypes[type].heapIndex;
 }
 
-uint32_t fv_vk_device_heap(const fv_vk_facts *facts) {
-    return heap_of(facts, FV_VK_ON_DEVICE);
+uint32_t fv_vk_device_heap(const fv_vk_facts *facts, VkDeviceSize wanted) {
+    uint32_t best = heap_of(facts, FV_VK_ON_DEVICE);
+    if (facts->properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU ||
+        fv_vk_free_bytes(facts, best) >= wanted)
+        return best;
+    for (uint32_t heap = 0; heap < facts->memory.memoryHeapCount; heap++)
+        if (fv_vk_free_bytes(facts, heap) > fv_vk_free_bytes(facts, best))
+            best = heap;
+    return best;
 }
 
-bool fv_vk_has_one_heap(const fv_vk_facts *facts) {
-    return heap_of(facts, FV_VK_ON_DEVICE) == heap_of(facts, FV_VK_ON_HOST);
+uint32_t fv_vk_host_heap(const fv_vk_facts *facts) {
+    return heap_of(facts, FV_VK_ON_HOST);
+}
+
+static uint32_t types_in(const VkPhysicalDeviceMemoryProperties *memory, uint32_t heap) {
+    uint32_t types = 0;
+    for (uint32_t type = 0; type < memory->memoryTypeCount; type++)
+        types |= (uint32_t)(memory->memoryTypes[type].heapIndex == heap) << type;
+    return types;
 }
 
 fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSize size, fv_vk_buffer *buffer,
@@ -69,6 +84,8 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
 
     VkMemoryRequirements needs;
     vk->GetBufferMemoryRequirements(device->handle, buffer->handle, &needs);
+    if (place == FV_VK_ON_DEVICE)
+        needs.memoryTypeBits &= types_in(&device->facts->memory, device->heap);
     const VkMemoryAllocateFlagsInfo flags = {VK_TYPE(MEMORY_ALLOCATE_FLAGS_INFO),
                                              .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};
     const VkMemoryAllocateInfo allocate = {
@@ -78,7 +95,9 @@ fovea_status fv_vk_allocate(fv_vk_device *device, fv_vk_place place, VkDeviceSiz
     if (allocate.memoryTypeIndex == NO_TYPE || device->allocated + counted > device->limit)
         return fv_vk_check(VK_ERROR_OUT_OF_DEVICE_MEMORY, doing, error);
     VkDeviceMemory memory;
-    VK_TRY(vk->AllocateMemory(device->handle, &allocate, NULL, &memory), doing, error);
+    const VkResult result = vk->AllocateMemory(device->handle, &allocate, NULL, &memory);
+    device->ran_out |= place == FV_VK_ON_DEVICE && result == VK_ERROR_OUT_OF_DEVICE_MEMORY;
+    VK_TRY(result, doing, error);
     buffer->memory = memory;
     device->allocated += buffer->counted = counted;
 

@@ -55,3 +55,32 @@ bool fv_vk_fit(fv_vk_layout *layout, size_t limit) {
     spread_resident_groups(layout, room - layout->slot_count * slot);
     return true;
 }
+
+fovea_status fv_vk_settle(fv_vk_layout *layout, fv_vk_room room, const fv_target *target,
+                          const fovea_settings *settings, size_t *limit, fovea_error *error) {
+    const char *name = target->entry.description;
+    const size_t resident = fv_vk_resident_need(layout), streamed = fv_vk_streamed_need(layout);
+    const size_t taken = (size_t)(FV_DRIVER_MARGIN_MIB + target->entry.evicted_mib) * FV_MIB;
+    size_t usable = room.free_bytes - FV_MIN(room.free_bytes, taken);
+    if (target->least_room)
+        usable = FV_MIN(usable, streamed);
+    const size_t budget = settings->vram_budget_mib * FV_MIB;
+    const bool budgeted = budget && budget <= usable;
+    const char *bound = budgeted ? "the budget allows" : "it has room for";
+    *limit = budgeted ? budget : usable;
+    if (resident > *limit && !room.can_stream)
+        return FV_FAIL(
+            error, FOVEA_ERROR_DEVICE,
+            "%s needs %zu MiB, and %s %zu; it shares the host's memory, so streaming would not help", name,
+            fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
+    if (!fv_vk_fit(layout, *limit))
+        return FV_FAIL(
+            error, FOVEA_ERROR_DEVICE,
+            "%s needs %zu MiB even with streamed weights, and %s %zu; a lower token limit needs less", name,
+            fv_ceil_div(streamed, FV_MIB), bound, *limit / FV_MIB);
+    if (layout->slot_count)
+        fv_log(settings, budgeted ? FOVEA_LOG_INFO : FOVEA_LOG_WARNING,
+               "streaming weights to %s: holding them all needs %zu MiB, and %s %zu", name,
+               fv_ceil_div(resident, FV_MIB), bound, *limit / FV_MIB);
+    return FOVEA_OK;
+}

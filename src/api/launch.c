@@ -1,0 +1,126 @@
+/* From settings to a running backend: survey, choose, and try the candidates in turn. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "api/devices.h"
+#include "api/handles.h"
+#include "api/survey.h"
+#include "base/arith.h"
+#include "device/host.h"
+
+/* Drivers keep a little in system RAM for reasons of their own. */
+#define HARMLESS_SPILL_MIB 32
+
+fv_request fv_request_of(const fovea_settings *settings) {
+    fv_request request = {settings->device, settings->engine_device, settings->backend, {false}};
+    for (fovea_backend api = FOVEA_BACKEND_CPU; api <= FOVEA_BACKEND_CUDA; api++)
+        request.has_backend[api] = api == FOVEA_BACKEND_CPU || fv_find_gpu_backend(api);
+    return request;
+}
+
+static int64_t with_margin(size_t bytes) {
+    return (int64_t)fv_ceil_div(bytes, FV_MIB) + FV_DRIVER_MARGIN_MIB;
+}
+
+fovea_status fv_need_of(const fovea_model *model, const fovea_settings *settings, fv_need *need,
+                        fovea_error *error) {
+    *need = (fv_need){0};
+    for (fovea_backend api = FOVEA_BACKEND_VULKAN; model && api <= FOVEA_BACKEND_CUDA; api++) {
+        const fv_gpu_backend *backend = fv_find_gpu_backend(api);
+        if (!backend || (settings->backend > FOVEA_BACKEND_CPU && settings->backend != api))
+            continue;
+        size_t resident, streamed;
+        FV_TRY(backend->need(&model->tower.plan, settings->precision, &resident, &streamed, error));
+        *need = (fv_need){FV_MAX(need->resident_mib, with_margin(resident)),
+                          FV_MAX(need->streamed_mib, with_margin(streamed)), FV_DRIVER_MARGIN_MIB,
+                          settings->vram_budget_mib};
+    }
+    return FOVEA_OK;
+}
+
+typedef struct launch {
+    const fv_plan *plan;
+    const fovea_settings *settings;
+    fv_pool *pool;
+    fv_surveyors surveyors;
+    fv_topology topology;
+    fv_choice choice;
+} launch;
+
+/* Some drivers grant memory that the card lacks, and then run several times slower without a word. */
+static fovea_status open_without_spill(const launch *self, fv_target *target, fv_runner **runner,
+                                       fovea_error *error) {
+    const fv_entry *entry = &target->entry;
+    FV_TRY(
+        fv_find_gpu_backend(entry->api)->open(self->plan, self->settings, target, self->pool, runner, error));
+    const int64_t spilled = entry->type == FV_DISCRETE ? fv_own_spill_mib("", entry->pci) : 0;
+    if (spilled <= HARMLESS_SPILL_MIB)
+        return FOVEA_OK;
+    (*runner)->close(*runner);
+    *runner = NULL;
+    target->ran_out = true;
+    return FV_FAIL(error, FOVEA_ERROR_DEVICE, "%s is full, and its driver put %lld MiB in system RAM",
+                   entry->description, (long long)spilled);
+}
+
+static fovea_status open_gpu(const launch *self, int entry, fv_runner **runner, fovea_error *error) {
+    fv_target target = {.entry = self->topology.entries[entry]};
+    for (int i = 0; i < entry; i++)
+        target.index += self->topology.entries[i].api == target.entry.api;
+    const fovea_status status = open_without_spill(self, &target, runner, error);
+    if (!target.ran_out || self->topology.need.streamed_mib == self->topology.need.resident_mib)
+        return status;
+    fv_log(self->settings, FOVEA_LOG_WARNING, "%s; trying again with streamed weights", error->message);
+    target.least_room = true;
+    return open_without_spill(self, &target, runner, error);
+}
+
+static fovea_status open_first_that_starts(const launch *self, fv_runner **runner, fv_launched *launched,
+                                           fovea_error *error) {
+    const fv_candidate *candidate = self->choice.candidates, *last = candidate + self->choice.count - 1;
+    snprintf(launched->reason, sizeof launched->reason, "%s", self->choice.reason);
+    fv_log(self->settings, self->choice.is_fallback ? FOVEA_LOG_WARNING : FOVEA_LOG_INFO, "%s",
+           launched->reason);
+    for (; candidate->entry != FV_CPU_ENTRY; candidate++) {
+        const fv_entry *entry = &self->topology.entries[candidate->entry];
+        const fovea_status status = open_gpu(self, candidate->entry, runner, error);
+        if (status == FOVEA_OK)
+            launched->address = fv_format_pci(entry->pci);
+        if (candidate == last || (status != FOVEA_ERROR_DEVICE && status != FOVEA_ERROR_COMPUTE))
+            return status;
+        const int next = candidate[1].entry;
+        snprintf(launched->reason, sizeof launched->reason,
+                 "%.100s did not start (%.250s), so %.100s is next.", entry->description, error->message,
+                 next == FV_CPU_ENTRY ? "the CPU" : self->topology.entries[next].description);
+        fv_log(self->settings, FOVEA_LOG_WARNING, "%s", launched->reason);
+    }
+    return fv_cpu_open(self->plan, self->settings, self->pool, runner, error);
+}
+
+static fovea_status choose_and_open(launch *self, const fovea_model *model, fv_runner **runner,
+                                    fv_launched *launched, fovea_error *error) {
+    const fv_request request = fv_request_of(self->settings);
+    if (!fv_request_is_cpu(&request)) {
+        fv_survey_and_stay(request.backend, &self->surveyors, &self->topology);
+        FV_TRY(fv_need_of(model, self->settings, &self->topology.need, error));
+    }
+    FV_TRY(fv_choose(&self->topology, &request, &self->choice, error));
+    return open_first_that_starts(self, runner, launched, error);
+}
+
+fovea_status fv_launch(const fovea_model *model, const fovea_settings *settings, fv_pool *pool,
+                       fv_runner **runner, fv_launched *launched, fovea_error *error) {
+    launch *self = calloc(1, sizeof *self);
+    if (!self)
+        return FV_NO_MEMORY(error, "choosing a device");
+    self->plan = &model->tower.plan;
+    self->settings = settings;
+    self->pool = pool;
+    fovea_error failure;
+    const fovea_status status = choose_and_open(self, model, runner, launched, &failure);
+    if (status != FOVEA_OK && error)
+        *error = failure;
+    fv_dismiss(&self->surveyors);
+    free(self);
+    return status;
+}

@@ -1,0 +1,21 @@
+/* One API's devices, as its driver lists them. */
+#ifndef FV_DEVICE_LISTING_H
+#define FV_DEVICE_LISTING_H
+
+#include "base/error.h"
+#include "device/topology.h"
+
+typedef struct fv_listing {
+    fv_entry entries[FV_MAX_ENTRIES];
+    int count;
+    fovea_error trouble; /* why there are none; its message is empty otherwise */
+} fv_listing;
+
+#define FV_VULKAN_LIBRARY "libvulkan.so.1"
+#define FV_CUDA_LIBRARY "libcuda.so.1"
+
+/* Makes no context, so it takes no memory on a card and cannot tell how much is free. It needs no CUDA
+ * toolkit to build. */
+void fv_list_cuda(fv_listing *listing);
+
+#endif

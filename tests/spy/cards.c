@@ -1,0 +1,172 @@
+/* Lists the first real device several times over, each time as another card.
+ *
+ *   SPY_CARDS   "TYPE,ADDRESS,SIZE,FREE,NAME;..." with TYPE discrete or integrated, and sizes in MiB
+ *
+ * A card's UUID is 16 times the byte of its bus.
+ */
+#include "cards.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_CARDS 8
+
+typedef struct card {
+    bool discrete;
+    uint32_t domain, bus, device, function;
+    VkDeviceSize size, free;
+    char name[64];
+} card;
+
+static card cards[MOST_CARDS];
+static uint32_t card_count;
+static VkPhysicalDevice real_device;
+
+static unsigned long take_number(char **text, int base) {
+    const unsigned long number = strtoul(*text, text, base);
+    ++*text;
+    return number;
+}
+
+static void read_cards(char *text) {
+    for (card_count = 0; *text && card_count < MOST_CARDS; text += *text == ';') {
+        card *next = &cards[card_count++];
+        next->discrete = *text == 'd';
+        text += strcspn(text, ",") + 1;
+        uint32_t *address[] = {&next->domain, &next->bus, &next->device, &next->function};
+        for (int i = 0; i < 4; i++)
+            *address[i] = (uint32_t)take_number(&text, 16);
+        next->size = take_number(&text, 10) << 20;
+        next->free = take_number(&text, 10) << 20;
+        const int length = (int)strcspn(text, ";");
+        snprintf(next->name, sizeof next->name, "%.*s", length, text);
+        text += length;
+    }
+}
+
+int card_number(VkPhysicalDevice device) {
+    return card_count ? (int)((card *)device - cards) : 0;
+}
+
+#define DISGUISED(result, name, ...)                                                                         \
+    static PFN_vk##name real_##name;                                                                         \
+    static result as_card_##name(__VA_ARGS__)
+
+DISGUISED(VkResult, EnumeratePhysicalDevices, VkInstance instance, uint32_t *count,
+          VkPhysicalDevice *devices) {
+    real_EnumeratePhysicalDevices(instance, &(uint32_t){1}, &real_device);
+    *count = card_count;
+    for (uint32_t i = 0; i < card_count; i++)
+        devices[i] = (VkPhysicalDevice)&cards[i];
+    return VK_SUCCESS;
+}
+
+DISGUISED(VkResult, EnumerateDeviceExtensionProperties, VkPhysicalDevice device, const char *layer,
+          uint32_t *count, VkExtensionProperties *extensions) {
+    (void)device, (void)layer;
+    if (extensions) {
+        extensions[0] = (VkExtensionProperties){"VK_EXT_memory_budget", 1};
+        extensions[1] = (VkExtensionProperties){"VK_EXT_pci_bus_info", 1};
+    }
+    *count = 2;
+    return VK_SUCCESS;
+}
+
+DISGUISED(void, GetPhysicalDeviceProperties2, VkPhysicalDevice device, VkPhysicalDeviceProperties2 *all) {
+    const card *own = (card *)device;
+    VkPhysicalDeviceIDProperties *ids = all->pNext;
+    if (ids && ids->sType == VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_ID_PROPERTIES) {
+        memset(ids->deviceUUID, (int)own->bus, sizeof ids->deviceUUID);
+        *(VkPhysicalDevicePCIBusInfoPropertiesEXT *)ids->pNext =
+            (VkPhysicalDevicePCIBusInfoPropertiesEXT){.pciDomain = own->domain,
+                                                      .pciBus = own->bus,
+                                                      .pciDevice = own->device,
+                                                      .pciFunction = own->function};
+        return;
+    }
+    real_GetPhysicalDeviceProperties2(real_device, all);
+    all->properties.deviceType =
+        own->discrete ? VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU : VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
+    all->properties.vendorID = 0x8086; /* whose tiles are small, and so quick to compile */
+    snprintf(all->properties.deviceName, sizeof all->properties.deviceName, "%s", own->name);
+}
+
+/* The one real type of memory becomes two: the card's own, and the host's. */
+DISGUISED(void, GetPhysicalDeviceMemoryProperties2, VkPhysicalDevice device,
+          VkPhysicalDeviceMemoryProperties2 *all) {
+    const card *own = (card *)device;
+    const VkDeviceSize host = (VkDeviceSize)4 << 30;
+    all->memoryProperties = (VkPhysicalDeviceMemoryProperties){
+        2,
+        {{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT, 0},
+         {VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT, 1}},
+        2,
+        {{own->size, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}, {host, 0}}};
+    *(VkPhysicalDeviceMemoryBudgetPropertiesEXT *)all->pNext =
+        (VkPhysicalDeviceMemoryBudgetPropertiesEXT){.heapBudget = {own->free, host}};
+}
+
+DISGUISED(void, GetBufferMemoryRequirements, VkDevice device, VkBuffer buffer, VkMemoryRequirements *needs) {
+    real_GetBufferMemoryRequirements(device, buffer, needs);
+    needs->memoryTypeBits = 3;
+}
+
+static uint32_t real_memory_type(void) {
+    const VkMemoryPropertyFlags mappable =
+        VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
+    VkPhysicalDeviceMemoryProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
+    real_GetPhysicalDeviceMemoryProperties2(real_device, &all);
+    uint32_t type = 0;
+    while ((all.memoryProperties.memoryTypes[type].propertyFlags & mappable) != mappable)
+        type++;
+    return type;
+}
+
+DISGUISED(VkResult, AllocateMemory, VkDevice device, const VkMemoryAllocateInfo *info,
+          const VkAllocationCallbacks *host, VkDeviceMemory *memory) {
+    VkMemoryAllocateInfo real = *info;
+    real.memoryTypeIndex = real_memory_type();
+    return real_AllocateMemory(device, &real, host, memory);
+}
+
+DISGUISED(void, GetPhysicalDeviceFeatures2, VkPhysicalDevice device, VkPhysicalDeviceFeatures2 *features) {
+    (void)device;
+    real_GetPhysicalDeviceFeatures2(real_device, features);
+}
+
+DISGUISED(void, GetPhysicalDeviceQueueFamilyProperties, VkPhysicalDevice device, uint32_t *count,
+          VkQueueFamilyProperties *families) {
+    (void)device;
+    real_GetPhysicalDeviceQueueFamilyProperties(real_device, count, families);
+}
+
+DISGUISED(VkResult, CreateDevice, VkPhysicalDevice device, const VkDeviceCreateInfo *info,
+          const VkAllocationCallbacks *host, VkDevice *made) {
+    (void)device;
+    return real_CreateDevice(real_device, info, host, made);
+}
+
+#define REPLACE(function)                                                                                    \
+    if (strcmp(name, "vk" #function) == 0) {                                                                 \
+        real_##function = (PFN_vk##function)real;                                                            \
+        return (PFN_vkVoidFunction)as_card_##function;                                                       \
+    }
+
+PFN_vkVoidFunction disguise(const char *name, PFN_vkVoidFunction real) {
+    char *listed = getenv("SPY_CARDS");
+    if (!listed)
+        return real;
+    read_cards(listed);
+    REPLACE(EnumeratePhysicalDevices)
+    REPLACE(EnumerateDeviceExtensionProperties)
+    REPLACE(GetPhysicalDeviceProperties2)
+    REPLACE(GetPhysicalDeviceMemoryProperties2)
+    REPLACE(GetBufferMemoryRequirements)
+    REPLACE(AllocateMemory)
+    REPLACE(GetPhysicalDeviceFeatures2)
+    REPLACE(GetPhysicalDeviceQueueFamilyProperties)
+    REPLACE(CreateDevice)
+    return real;
+}

@@ -1,0 +1,12 @@
+#ifndef SPY_CARDS_H
+#define SPY_CARDS_H
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+/* The function to hand out in place of `real`. */
+PFN_vkVoidFunction disguise(const char *name, PFN_vkVoidFunction real);
+/* From 0; 0 too without disguises. */
+int card_number(VkPhysicalDevice device);
+
+#endif
