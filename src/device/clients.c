@@ -94,7 +94,7 @@ static bool read_process(const char *root, int64_t pid, fv_clients *clients) {
     if (!list)
         return has_vanished();
     bool whole = true;
-    for (const char *name; (name = fv_next_name(list, "[0-9]*"));)
+    for (const char *name; (name = fv_next_file(list, "[0-9]*"));)
         whole &= read_descriptor(root, pid, dirfd(list), name, clients);
     return whole;
 }
@@ -124,7 +124,7 @@ fv_clients fv_read_clients(const char *root) {
     clients.partial = clients.in_container || access(fv_path_of("%s/proc/1", root).text, F_OK) != 0;
     DIR *list = opendir(fv_path_of("%s/proc", root).text);
     clients.partial |= !list;
-    for (const char *name; (name = fv_next_name(list, "[0-9]*"));) {
+    for (const char *name; (name = fv_next_file(list, "[0-9]*"));) {
         const int64_t pid = fv_whole_number(name);
         if (!read_process(root, pid, &clients) && !clients.partial)
             clients.partial = could_hide_engine(root, &clients, pid);

@@ -54,7 +54,7 @@ int64_t fv_kernel_number(fv_path path) {
     return fv_whole_number(fv_kernel_line(path).text);
 }
 
-const char *fv_next_name(DIR *folder, const char *pattern) {
+const char *fv_next_file(DIR *folder, const char *pattern) {
     if (!folder)
         return NULL;
     for (const struct dirent *entry; (entry = readdir(folder));)

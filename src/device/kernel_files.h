@@ -30,7 +30,7 @@ fv_line fv_kernel_link(fv_path path);
 int64_t fv_kernel_number(fv_path path);
 
 /* The next name that matches the shell pattern. At the end, closes `folder`, which may be NULL. */
-const char *fv_next_name(DIR *folder, const char *pattern);
+const char *fv_next_file(DIR *folder, const char *pattern);
 
 /* Takes decimal digits. -1 if there are none or too many. */
 int64_t fv_take_number(const char **text);

@@ -43,7 +43,7 @@ static bool is_node_of(const char *root, const char *node, fv_pci card) {
 static bool node_has_engine(const char *root, int64_t gpu_id, int64_t self, bool same_pids) {
     DIR *list = opendir(fv_path_of(PROCESSES, root).text);
     bool found = false;
-    for (const char *name; (name = fv_next_name(list, "[0-9]*"));) {
+    for (const char *name; (name = fv_next_file(list, "[0-9]*"));) {
         const int64_t pid = fv_whole_number(name);
         if (same_pids && pid == self)
             continue;
@@ -56,7 +56,7 @@ static bool node_has_engine(const char *root, int64_t gpu_id, int64_t self, bool
 bool fv_kfd_has_engine(const char *root, fv_pci pci, int64_t self, bool same_pids) {
     DIR *list = opendir(fv_path_of(NODES, root).text);
     bool found = false;
-    for (const char *node; (node = fv_next_name(list, "[0-9]*"));) {
+    for (const char *node; (node = fv_next_file(list, "[0-9]*"));) {
         /* A CPU's node has the id 0. */
         const int64_t gpu_id = fv_kernel_number(fv_path_of(NODES "/%s/gpu_id", root, node));
         found |= gpu_id > 0 && is_node_of(root, node, pci) && node_has_engine(root, gpu_id, self, same_pids);

@@ -31,7 +31,7 @@ static bool is_compute_class(const char *class_code) {
 
 static void count_connectors(const char *folder, connectors *found) {
     DIR *list = opendir(folder);
-    for (const char *name; (name = fv_next_name(list, "card*-*"));) {
+    for (const char *name; (name = fv_next_file(list, "card*-*"));) {
         found->count++;
         if (strstr(name, "-Writeback-") || strstr(name, "-Virtual-"))
             continue;
@@ -47,7 +47,7 @@ static connectors read_connectors(const char *root, fv_pci pci) {
     const fv_path drm = card_file(root, pci, "drm");
     DIR *list = opendir(drm.text);
     connectors found = {.has_drm = list != NULL};
-    for (const char *name; (name = fv_next_name(list, "card*"));)
+    for (const char *name; (name = fv_next_file(list, "card*"));)
         count_connectors(fv_path_of("%s/%s", drm.text, name).text, &found);
     return found;
 }
@@ -67,7 +67,7 @@ static bool has_northbridge(const char *root, fv_pci pci) {
     const fv_path hwmon = card_file(root, pci, "hwmon");
     DIR *list = opendir(hwmon.text);
     bool found = false;
-    for (const char *name; (name = fv_next_name(list, "hwmon*"));)
+    for (const char *name; (name = fv_next_file(list, "hwmon*"));)
         found |= strcmp(fv_kernel_line(fv_path_of("%s/%s/in1_label", hwmon.text, name)).text, "vddnb") == 0;
     return found;
 }
@@ -112,7 +112,7 @@ static int by_address(const void *a, const void *b) {
 int fv_read_sysfs_cards(const char *root, fv_sysfs_card cards[FV_MAX_ENTRIES]) {
     DIR *list = opendir(fv_path_of(DEVICES, root).text);
     int count = 0;
-    for (const char *name; (name = fv_next_name(list, "*"));) {
+    for (const char *name; (name = fv_next_file(list, "*"));) {
         const fv_pci pci = fv_parse_pci(name);
         if (!pci.known || count == FV_MAX_ENTRIES)
             continue;
