@@ -1,8 +1,6 @@
 /* Walks the request's list of names, and gathers the candidates that each gives. */
 #include "device/choose.h"
 
-#include <string.h>
-
 #include "device/explain.h"
 #include "device/request.h"
 
@@ -67,10 +65,7 @@ static bool expects_gpu(const fv_topology *topology) {
     for (int i = 0; i < topology->count; i++)
         if (topology->entries[i].type != FV_SOFTWARE)
             return true;
-    for (int api = FOVEA_BACKEND_VULKAN; api <= FOVEA_BACKEND_CUDA; api++)
-        if (topology->trouble[api][0] && strncmp(topology->trouble[api], "no ", 3) != 0)
-            return true;
-    return false;
+    return topology->has_broken_driver;
 }
 
 static void tell(walk *state, const fv_name *name, int matched) {

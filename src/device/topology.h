@@ -54,6 +54,7 @@ typedef struct fv_topology {
     char ggml_visible[256]; /* GGML_VK_VISIBLE_DEVICES */
     /* Why an API lists nothing, by fovea_backend: "the Vulkan driver crashed". Empty if it answered. */
     char trouble[FOVEA_BACKEND_CUDA + 1][160];
+    bool has_broken_driver; /* one crashed or hung, as opposed to being absent */
 } fv_topology;
 
 #endif

@@ -99,6 +99,13 @@ static fovea_status read_answer(const place *object, const char *key, fv_answer 
     return FOVEA_OK;
 }
 
+static fovea_status read_flag(const place *object, const char *key, bool *flag) {
+    fv_answer answer;
+    FV_TRY(read_answer(object, key, &answer));
+    *flag = answer == FV_YES;
+    return FOVEA_OK;
+}
+
 /* A driver's figure for a heap: any number, clamped and rounded down. */
 static fovea_status read_figure(const place *object, const char *key, int64_t *mib) {
     const place at = member(object, key);
@@ -151,10 +158,7 @@ static fovea_status read_kind(const place *at, fv_entry *entry) {
     FV_TRY(read_text(at, "driver", entry->driver, sizeof entry->driver));
     FV_TRY(read_text(at, "description", entry->description, sizeof entry->description));
     FV_TRY(read_text(at, "lacks", entry->lacks, sizeof entry->lacks));
-    fv_answer lacks_16bit_storage;
-    FV_TRY(read_answer(at, "lacks_16bit_storage", &lacks_16bit_storage));
-    entry->lacks_16bit_storage = lacks_16bit_storage == FV_YES;
-    return FOVEA_OK;
+    return read_flag(at, "lacks_16bit_storage", &entry->lacks_16bit_storage);
 }
 
 static fovea_status read_entry(const place *at, fv_entry *entry) {
@@ -192,7 +196,7 @@ static fovea_status read_surroundings(const place *root, fv_topology *topology) 
     FV_TRY(check_object(&trouble));
     for (int api = FOVEA_BACKEND_VULKAN; api <= FOVEA_BACKEND_CUDA; api++)
         FV_TRY(read_text(&trouble, fv_api_words[api], topology->trouble[api], sizeof topology->trouble[api]));
-    return FOVEA_OK;
+    return read_flag(root, "broken_driver", &topology->has_broken_driver);
 }
 
 static fovea_status read_root(const place *root, fv_topology *topology) {

@@ -75,9 +75,10 @@ json_t *fv_topology_json(const fv_topology *topology, const fv_choice *choice, f
     json_t *entries = json_array();
     for (int i = 0; i < topology->count; i++)
         entries = append(entries, entry_json(&topology->entries[i], &choice->verdicts[i], string));
-    return json_pack(
-        "{so so so s{so so} so}", "need", need_json(&topology->need), "entries", entries, "ggml_visible",
-        topology->has_ggml_visible ? string(topology->ggml_visible) : json_null(), "trouble", "vulkan",
-        text_or_null(topology->trouble[FOVEA_BACKEND_VULKAN], string), "cuda",
-        text_or_null(topology->trouble[FOVEA_BACKEND_CUDA], string), "choice", choice_json(choice, string));
+    return json_pack("{so so so s{so so} sb so}", "need", need_json(&topology->need), "entries", entries,
+                     "ggml_visible",
+                     topology->has_ggml_visible ? string(topology->ggml_visible) : json_null(), "trouble",
+                     "vulkan", text_or_null(topology->trouble[FOVEA_BACKEND_VULKAN], string), "cuda",
+                     text_or_null(topology->trouble[FOVEA_BACKEND_CUDA], string), "broken_driver",
+                     topology->has_broken_driver, "choice", choice_json(choice, string));
 }
