@@ -129,17 +129,26 @@ static void insert_in_order(const fv_contest *contest, int entry, fv_entry_list 
     list->entries[at] = entry;
 }
 
+static fv_entry_list automatic_ways(const fv_contest *contest, int card) {
+    fv_entry_list all = {0}, kept = {0};
+    fv_add_card(contest, card, &all);
+    for (int i = 0; i < all.count; i++)
+        if (contest->topology->entries[all.entries[i]].type != FV_SOFTWARE || fv_admits_software(contest))
+            kept.entries[kept.count++] = all.entries[i];
+    return kept;
+}
+
 fv_entry_list fv_rank_gpus(const fv_contest *contest) {
-    const bool admits_software = fv_admits_software(contest);
     fv_entry_list leaders = {0}, ranking = {0};
     for (int card = 0; card < contest->topology->count; card++) {
-        fv_entry_list ways = {0};
-        fv_add_card(contest, card, &ways);
-        if (ways.count &&
-            (admits_software || contest->topology->entries[ways.entries[0]].type != FV_SOFTWARE))
+        const fv_entry_list ways = automatic_ways(contest, card);
+        if (ways.count)
             insert_in_order(contest, ways.entries[0], &leaders);
     }
-    for (int i = 0; i < leaders.count; i++)
-        fv_add_card(contest, contest->cards.of[leaders.entries[i]], &ranking);
+    for (int i = 0; i < leaders.count; i++) {
+        const fv_entry_list ways = automatic_ways(contest, contest->cards.of[leaders.entries[i]]);
+        for (int j = 0; j < ways.count; j++)
+            ranking.entries[ranking.count++] = ways.entries[j];
+    }
     return ranking;
 }
