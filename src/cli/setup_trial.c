@@ -142,36 +142,37 @@ static void print_cost(const char *mode, int mib, const proof *run, const char *
     fv_print_line(stdout, "%-9s %d MiB of the engine's card, %s%s", mode, mib, time, remark);
 }
 
+/* The measured need. The planner's figure is its floor: with less room the encoder would stream, and a card
+ * that is short of memory at this moment makes it take less than it will later. */
+static int cost_of(const fv_need *need, const fv_entry *entry, const proof *run, int64_t planned) {
+    return (int)FV_MAX(run->device_mib + need->margin_mib + entry->overhead_mib, planned);
+}
+
 /* The smallest budget is tried too, so that the user can weigh memory against time. */
 static void print_costs(const fv_trial *trial, const survey *found, const fv_placing *placing,
                         fovea_settings settings, const proof *taken) {
     const fv_need *need = &found->topology.need;
     const fv_entry *entry = &found->topology.entries[placing->entry];
-    const int extra = (int)(need->margin_mib + entry->overhead_mib);
-    const bool was_resident = taken->milliseconds > 0 && !taken->streamed_mib;
-    print_cost("resident",
-               was_resident ? taken->device_mib + extra : (int)(need->resident_mib + entry->overhead_mib),
-               was_resident ? taken : &(proof){0}, "");
+    const proof resident = taken->streamed_mib ? (proof){0} : *taken;
+    print_cost("resident", cost_of(need, entry, &resident, need->resident_mib + entry->overhead_mib),
+               &resident, "");
     if (entry->type == FV_INTEGRATED || need->streamed_mib >= need->resident_mib) {
         fv_print_line(stdout, "streamed  would save nothing here");
         return;
     }
-    if (taken->streamed_mib) {
-        print_cost("streamed", taken->device_mib + extra, taken, "");
-        return;
+    proof streamed = taken->streamed_mib ? *taken : (proof){0};
+    char remark[48] = "";
+    if (!taken->streamed_mib) {
+        settings.vram_budget_mib = (int)(need->streamed_mib - need->margin_mib);
+        snprintf(remark, sizeof remark, ", with --vram-budget %d", settings.vram_budget_mib);
+        if (!placing->is_repeat)
+            (void)prove(trial->model, &settings, &streamed, NULL);
     }
-    proof least = {0};
-    settings.vram_budget_mib = (int)(need->streamed_mib - need->margin_mib);
-    if (was_resident && !placing->is_repeat)
-        (void)prove(trial->model, &settings, &least, NULL);
-    char remark[48];
-    snprintf(remark, sizeof remark, ", with --vram-budget %d", settings.vram_budget_mib);
-    print_cost("streamed", (least.device_mib ? least.device_mib : settings.vram_budget_mib) + extra, &least,
-               remark);
+    const int64_t least =
+        settings.vram_budget_mib ? settings.vram_budget_mib + need->margin_mib : need->streamed_mib;
+    print_cost("streamed", cost_of(need, entry, &streamed, least + entry->overhead_mib), &streamed, remark);
 }
 
-/* A card that is short of memory at this moment makes the encoder take less than it will once the engine
- * leaves it the reserve. The planner's figure then stands in for the measured one. */
 static void settle_reserve(const survey *found, const proof *taken, fv_placing *placing) {
     const fv_need *need = &found->topology.need;
     const fv_entry *entry = &found->topology.entries[placing->entry];
@@ -188,14 +189,10 @@ static void settle_reserve(const survey *found, const proof *taken, fv_placing *
                    planned);
         return;
     }
-    const bool is_budgeted = planned < need->resident_mib + entry->overhead_mib;
-    const bool is_measured = taken->milliseconds > 0 && (is_budgeted || !taken->streamed_mib);
+    const bool stands =
+        earlier->reserve && earlier->need == planned && strcmp(earlier->card.text, decision->card.text) == 0;
     decision->need = planned;
-    if (earlier->reserve && earlier->need == planned && strcmp(earlier->card.text, decision->card.text) == 0)
-        decision->reserve = earlier->reserve;
-    else
-        decision->reserve =
-            is_measured ? (int)(taken->device_mib + need->margin_mib + entry->overhead_mib) : planned;
+    decision->reserve = stands ? earlier->reserve : cost_of(need, entry, taken, planned);
     fv_print_line(stdout, "reserve   %d MiB", decision->reserve);
 }
 

@@ -1,0 +1,411 @@
+"""fovea setup: the config that it writes, on the CPU and on cards that the test loader feigns."""
+
+import json
+import os
+import re
+import shutil
+import stat
+from pathlib import Path
+
+import pytest
+
+from support import checkpoints, commands, sve, vulkan
+from support.mock_hub import REPOSITORY, MockHub
+
+RESERVE = "--vram-reserve-mib"
+ARGS = ["--pack", "/packs/q", "--native", "/models/text.gguf"]
+BIG, SMALL, APU = "0000:03:00.0", "0000:0a:00.0", "0000:6a:00.0"
+CONFIG = Path("strata.json")
+# The shaders of the Vulkan tests' towers, with enough blocks for streaming to save memory.
+DEEP = checkpoints.QwenTower(head_size=72, feed_forward=512, blocks=4)
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(**config):
+    CONFIG.write_text(json.dumps({"args": ARGS} | config, indent=1))
+
+
+def read():
+    return json.loads(CONFIG.read_text("utf-8-sig"))
+
+
+def edit(**keys):
+    config = read()
+    config["vision"] |= keys
+    write(**config)
+
+
+def reserve():
+    args = read()["args"]
+    return int(args[args.index(RESERVE) + 1]) if RESERVE in args else None
+
+
+def snapshot():
+    return CONFIG.read_bytes(), CONFIG.stat().st_mtime_ns, CONFIG.stat().st_ino
+
+
+class Machine:
+    """Runs setup, and the worker as Strata's server does."""
+
+    def __init__(self, build, variables=dict):
+        self.build, self.variables = build, variables
+
+    def setup(self, *words, status=0, env=None, **options):
+        variables = self.variables() | (env or {})
+        done = commands.run(
+            self.build / "fovea", "setup", "--config", CONFIG, *words, env=variables, **options
+        )
+        assert done.returncode == status, done.stdout + done.stderr
+        return done
+
+    def leaves_alone(self, *words, **options):
+        before = snapshot()
+        done = self.setup(*words, **options)
+        assert snapshot() == before, done.stdout
+        return done
+
+    def serve(self, passes_device=True):
+        vision = read()["vision"]
+        words = ["--mmproj", vision["mmproj"], "--model", vision["model"], *(["--gpu"] * vision["gpu"])]
+        for key in ["device"] * passes_device + ["threads", "max_tokens", "min_tokens"]:
+            words += ["--" + key.replace("_", "-"), vision[key]] if key in vision else []
+        folder = commands.picture(Path("server/key.img"), 64, 64).parent
+        variables = self.variables() | vision.get("env", {})
+        done = commands.run(vision["exe"], *words, env=variables, cwd=folder, input="ENC key.img key.sve\n")
+        reply = re.fullmatch(r"READY \d+ fovea\nOK (\d+) \d+ \d+ \d+\n", done.stdout)
+        assert reply, done.stdout + done.stderr
+        assert len(sve.read(folder / "key.sve")) == int(reply[1])
+        return done.stderr
+
+
+@pytest.fixture
+def machine(build):
+    return Machine(build)
+
+
+@pytest.fixture
+def cpu(tiny_gguf):
+    return ["--vision", "cpu", "-m", tiny_gguf]
+
+
+# ---- The file ----
+
+
+def test_a_new_config_starts_the_worker(machine, build, tiny_gguf):
+    shutil.copy(tiny_gguf, "my model.gguf")
+    done = machine.setup("--vision", "cpu", "-m", "my model.gguf")
+    model = str(Path("my model.gguf").resolve())
+    vision = read()["vision"]
+    assert 1 <= vision.pop("threads") <= 16
+    exe = str(build / "strata-vision")
+    assert vision == {"exe": exe, "mmproj": model, "model": model, "gpu": False, "max_tokens": 300}
+    assert CONFIG.read_text() == json.dumps(read(), indent=2) + "\n"
+    assert "a picture of 300 tokens" in done.stdout
+    assert "start the engine with --vision" in done.stdout
+    machine.serve()
+    assert "needs no change" in machine.leaves_alone().stdout
+
+
+@pytest.mark.parametrize("words", [["--native", "t.gguf"], ["--model=t.gguf"], ["-m", "t.gguf"]])
+def test_the_text_model_comes_from_the_arguments(machine, cpu, words):
+    write(args=words)
+    machine.setup(*cpu)
+    assert (read()["vision"]["model"], read()["args"]) == ("t.gguf", [*words, "--vision"])
+
+
+@pytest.mark.parametrize("indent", [None, 1, 4, "\t"])
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_new_lines_look_like_the_old_ones(machine, cpu, indent, start, newline):
+    def spelled(config):
+        return (start + json.dumps(config, indent=indent, ensure_ascii=False).replace("\n", newline)).encode()
+
+    original = spelled({"z": "Größe 图", "args": ARGS, "a": {"vision": [0.1, 2**64, 1e-07]}})
+    CONFIG.write_bytes(original)
+    machine.setup(*cpu, "--fit", "stretch")
+    assert list(read()) == ["z", "args", "a", "vision"]
+    assert CONFIG.read_bytes() == spelled(read())
+    machine.setup("--vision", "none")
+    assert CONFIG.read_bytes() == original
+
+
+def test_only_changed_values_are_touched(machine, build, tiny_gguf):
+    text = """{ "vision":{"threads" :1, "gpu":%s,"exe":"%s", "mmproj":"%s", "model":"\\u00e9\\/", "x":1.50,
+      "max_tokens":64, "env":{ "A":"1" }, "cuda_device":1}, "args":["--vision"%s  ],"n":1E2}"""
+    CONFIG.write_text(text % ("true", "old", tiny_gguf, f', "{RESERVE}=700"'))
+    done = machine.setup("--vision", "cpu")
+    assert CONFIG.read_text() == text % ("false", build / "strata-vision", tiny_gguf, "")
+    assert "a picture of 64 tokens" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ([RESERVE, "700", "-x"], ["-x"]),
+        ([RESERVE, "701"], [RESERVE, "701"]),
+        ([f"{RESERVE}=0"], [f"{RESERVE}=0"]),
+        ([RESERVE, "900", RESERVE, "700", f"{RESERVE}=700"], [RESERVE, "900"]),
+    ],
+)
+def test_the_cpu_adds_no_reserve_and_keeps_the_users(machine, cpu, given, kept):
+    write(args=given)
+    machine.setup(*cpu)
+    assert read()["args"] == [*kept, "--vision"]
+    machine.leaves_alone(*cpu)
+
+
+def test_options_win_over_hand_edits_and_are_written(machine, cpu):
+    write(vision={"max_tokens": 100, "threads": 2, "min_tokens": None, "env": {"FOVEA_FIT": "letterbox"}})
+    machine.setup(*cpu, "--max-tokens", 36, "--fit", "stretch", env={"FOVEA_PRECISION": "f32"})
+    vision = read()["vision"]
+    assert (vision["max_tokens"], vision["threads"], vision["min_tokens"]) == (36, 2, None)
+    assert vision["env"] == {"FOVEA_FIT": "stretch", "FOVEA_PRECISION": "f32"}
+    machine.leaves_alone()
+
+
+def test_a_variable_is_not_overruled_by_a_new_key(machine, cpu):
+    write(vision={"env": {"FOVEA_MAX_TOKENS": "25"}})
+    assert "a picture of 25 tokens" in machine.setup(*cpu).stdout
+    assert "max_tokens" not in read()["vision"]
+
+
+def test_none_shows_what_it_removes(machine):
+    vision = {"exe": "x", "note": ["mine"], "env": {"A": "1"}}
+    write(vision=vision, args=["--vision", *ARGS, RESERVE, "700"], port=1)
+    lines = machine.setup("--vision", "none").stdout.splitlines()
+    assert CONFIG.read_text() == json.dumps({"args": ARGS, "port": 1}, indent=1)
+    assert {'- vision.note: ["mine"]', '- vision.env.A: "1"', '- args: "700"'} <= set(lines)
+    machine.leaves_alone("--vision", "none")
+
+
+def test_a_dry_run_shows_the_change_alone(machine, cpu):
+    write(api_key="secret", vision={"gpu": True})
+    shown = machine.leaves_alone(*cpu, "--dry-run").stdout
+    assert "- vision.gpu: true\n+ vision.gpu: false\n" in shown
+    assert "secret" not in shown
+    assert shown.split("would change:")[1] == machine.setup(*cpu).stdout.split("restart Strata:")[1]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{\n"a": 1,\n}', "line 3: "),
+        ('{"a": 1,\n"a": 2}', "line 2: duplicate"),
+        ('{\n"a": "\0"}', "line 2: "),
+        ("\n[]", "line 2: the config must be an object"),
+        ('{\n\n"vision": true}', "line 3: vision must be an object"),
+        ('{"vision": {\n"gpu": "yes"}}', "line 2: gpu must be true or false"),
+        ('{"vision": {\n"threads": 1.5}}', "line 2: threads must be a whole number"),
+        ('{"vision": {"env": {\n"FOVEA_FIT": []}}}', "line 2: FOVEA_FIT must be a string"),
+        ('{\n"args": "--vision"}', "line 2: args must be an array"),
+        ('{"args": ["a",\n700]}', "line 2: each of args must be a string"),
+        (f'{{"args": ["{RESERVE}",\n"1G"]}}', f"line 2: {RESERVE} needs a whole number"),
+    ],
+)
+def test_a_malformed_config_is_left_alone(machine, cpu, text, message):
+    CONFIG.write_text(text)
+    assert f"{CONFIG}: {message}" in machine.leaves_alone(*cpu, status=2).stderr
+
+
+@pytest.mark.parametrize("words", [["--vision", "on"], ["--vision", "gpu", "--device", "cpu"], ["extra"]])
+def test_bad_arguments_create_nothing(machine, words):
+    machine.setup(*words, status=2)
+    assert not CONFIG.exists()
+
+
+def test_nothing_is_written_without_proof(machine, tiny_gguf):
+    write()
+    damaged = commands.model_with_values(tiny_gguf, "mm.2.bias", float("nan"), 1, Path("nan.gguf"))
+    assert "not finite" in machine.leaves_alone("--vision", "cpu", "-m", damaged, status=1).stderr
+    assert "absent.gguf" in machine.leaves_alone("-m", "absent.gguf", status=1).stderr
+
+
+def test_the_file_is_replaced_whole_or_not_at_all(machine, cpu):
+    real = Path("real.json")
+    real.write_text(json.dumps({"padding": "x" * 20_000}))
+    real.chmod(0o640)
+    CONFIG.symlink_to(real)
+    words = [*cpu, "--max-tokens", 9]
+    done = machine.leaves_alone(*words, status=1, preexec_fn=commands.file_size_limit(10_000))
+    assert f"cannot write {CONFIG}" in done.stderr
+    machine.setup(*words)
+    assert CONFIG.is_symlink()
+    assert (stat.S_IMODE(real.stat().st_mode), read()["vision"]["max_tokens"]) == (0o640, 9)
+    assert sorted(os.listdir()) == ["real.json", "strata.json"]
+
+
+def test_a_model_is_downloaded_once_and_never_by_a_dry_run(machine, build, tiny_gguf, request):
+    if "FOVEA_HUB:BOOL=OFF" in (build / "CMakeCache.txt").read_text():
+        pytest.skip("built without downloads")
+    hub = MockHub()
+    request.addfinalizer(hub.close)
+    hub.files = {"mmproj.gguf": tiny_gguf.read_bytes()}
+    env = {"HF_ENDPOINT": hub.url, "HF_HOME": "cache", "HF_HUB_OFFLINE": "0"}
+    words = ["--vision", "cpu", "-m", f"hf:{REPOSITORY}/mmproj.gguf"]
+    assert "would be downloaded" in machine.setup(*words, "--dry-run", env=env).stdout
+    assert "Qwen3.8-Flash-Next-BF16.gguf" in machine.setup("--vision", "cpu", "--dry-run", env=env).stdout
+    assert (hub.seen, os.listdir()) == ([], [])
+    machine.setup(*words, env=env)
+    assert read()["vision"]["mmproj"].endswith("/mmproj.gguf")
+    machine.serve()
+    hub.seen.clear()
+    machine.leaves_alone(*words, env=env)
+    assert hub.seen == []
+
+
+# ---- Cards ----
+
+
+def card(address, free=None, name="Mock card"):
+    kind, size = {BIG: ("discrete", 16000), SMALL: ("discrete", 8000), APU: ("integrated", 32000)}[address]
+    return f"{kind},{address},{size},{size if free is None else free},{name}"
+
+
+@pytest.fixture(scope="module")
+def deep(tmp_path_factory):
+    processor = checkpoints.qwen_processor(min_pixels=32 * 32)
+    return checkpoints.save(checkpoints.qwen_tower(DEEP), processor, tmp_path_factory.mktemp("deep"))
+
+
+@pytest.fixture
+def section(deep):
+    return {"mmproj": str(deep), "max_tokens": 4, "env": {"FOVEA_VULKAN_TIER": "1"}}
+
+
+@pytest.fixture
+def having(build, spy, section):
+    """A machine with these cards. Keywords are the spy's settings."""
+    if not vulkan.device().software:
+        pytest.skip("the machine's real cards would mix with the feigned ones")
+    write(vision=section)
+
+    def make(*cards, **faults):
+        def variables():
+            unvalidated = vulkan.device().environment | {"VK_INSTANCE_LAYERS": ""}  # other tests do that
+            return unvalidated | spy.environment(CARDS=";".join(cards), **faults)
+
+        return Machine(build, variables)
+
+    return make
+
+
+def cost(done, mode):
+    return int(re.search(rf"^{mode} +(\d+) MiB", done.stdout, re.M)[1])
+
+
+def test_a_spare_card_needs_no_reserve(having, section):
+    write(vision=section, args=[*ARGS, RESERVE, "700"])
+    machine = having(card(BIG), card(SMALL), card(APU))
+    assert re.search(f"engine +{BIG}, assumed.*--engine-device", machine.setup().stdout)
+    vision = read()["vision"]
+    assert (vision["gpu"], vision["device"], vision["env"]["FOVEA_DEVICE"]) == (True, SMALL, SMALL)
+    assert read()["args"] == [*ARGS, "--vision"]
+    assert SMALL in machine.serve()
+    assert SMALL in machine.serve(passes_device=False)
+    assert "no proof this time" in having(card(APU), card(SMALL, 1), card(BIG)).leaves_alone().stderr
+
+    machine.setup("--engine-device", "Vulkan1")
+    assert (read()["vision"]["device"], read()["vision"]["env"]["FOVEA_ENGINE_DEVICE"]) == (BIG, SMALL)
+
+
+def test_the_engines_card_gets_the_measured_reserve(having, section, spy):
+    write(vision=section, args=[f"{RESERVE}=700"])
+    machine = having(card(BIG), card(APU))
+    done = machine.setup("--vision", "gpu")
+    resident, streamed = cost(done, "resident"), cost(done, "streamed")
+    assert read()["args"] == [f"{RESERVE}={resident}", "--vision"]
+    assert streamed < resident
+    assert done.stdout.count("ms a picture") == 2
+    assert "streaming" not in having(card(BIG, resident)).serve()
+    assert "streaming" in having(card(BIG, resident - 2)).serve()
+    for free in [streamed + 1, 1]:
+        having(card(BIG, free), card(APU)).leaves_alone()
+    having(card(BIG, 1), card(APU)).leaves_alone("--max-tokens", 9, status=3)
+
+    machine.setup("--vram-budget", re.search(r"--vram-budget (\d+)", done.stdout)[1])
+    assert read()["args"][0] == f"{RESERVE}={streamed}"
+    machine.setup("--vision", "cpu")
+    assert spy.calls() == []
+    assert read()["args"] == ["--vision"]
+    assert not {"device", "FOVEA_DEVICE", "FOVEA_SETUP"} & {*read()["vision"], *read()["vision"]["env"]}
+    machine.leaves_alone()
+    machine.setup("--vision", "none")
+    assert spy.calls() == []
+
+
+def test_a_users_reserve_is_kept_and_the_encoder_fits_into_it(having, section):
+    machine = having(card(BIG))
+    done = machine.setup("--dry-run")
+    small = cost(done, "streamed") + 1
+    write(vision=section, args=[RESERVE, str(small)])
+    done = machine.setup()
+    assert "FOVEA_VRAM_BUDGET streams" in done.stdout
+    assert cost(done, "streamed") <= reserve() == small
+    assert "streaming" not in having(card(BIG, small)).serve()  # which it says only when taken by surprise
+    having(card(BIG, 1)).leaves_alone()
+
+    write(vision=read()["vision"], args=[RESERVE, "2000"])
+    machine.setup()
+    assert (reserve(), "FOVEA_VRAM_BUDGET" in read()["vision"]["env"]) == (2000, False)
+
+    write(vision=read()["vision"], args=[RESERVE, "5"])
+    assert RESERVE in machine.leaves_alone("--vision", "gpu", status=3).stderr
+    assert RESERVE in machine.setup().stderr
+    assert (reserve(), read()["vision"]["gpu"]) == (5, False)
+
+
+def test_a_users_device_is_kept_even_through_a_stay_on_the_cpu(having):
+    def devices():
+        vision = read()["vision"]
+        return vision.get("device"), vision["env"]["FOVEA_DEVICE"]
+
+    machine = having(card(BIG), card(SMALL), card(APU, name="Mock APU"))
+    machine.setup()
+    edit(env=read()["vision"]["env"] | {"FOVEA_DEVICE": "6a:00.0"})
+    machine.setup()
+    assert devices() == ("6a:00.0", "6a:00.0")
+    edit(device="0a:00.0,auto")
+    machine.setup()
+    assert devices() == ("0a:00.0,auto", "0a:00.0,auto")
+    machine.setup("--device", "Mock APU")
+    assert devices() == (APU, APU)
+    machine.leaves_alone()
+    machine.setup("--vision", "cpu")
+    assert devices() == (None, APU)
+    machine.serve()
+    machine.setup("--vision", "gpu")
+    assert devices() == (APU, APU)
+    machine.setup("--device", "auto")
+    assert devices() == (SMALL, SMALL)
+
+
+def test_card_numbers_in_the_config_are_nvidias(having, section):
+    machine = having(card(SMALL, name="NVIDIA B"), card(APU), card(BIG, name="NVIDIA A"))
+    write(vision=section, gpu=[1])
+    assert f"{SMALL}, as the config says" in machine.setup().stdout
+    assert (read()["vision"]["device"], reserve()) == (BIG, None)
+    edit(cuda_device=1)
+    machine.setup()
+    assert (read()["vision"]["device"], read()["vision"]["cuda_device"]) == (SMALL, 1)
+    assert reserve()
+    machine.leaves_alone()
+
+
+def test_without_a_usable_gpu(having):
+    full = having(card(BIG, 1))
+    assert "--vision cpu" in full.leaves_alone("--vision", "gpu", status=3).stderr
+    assert "warning" in full.setup().stderr
+    assert (read()["vision"]["gpu"], reserve()) == (False, None)
+    having(card(BIG)).leaves_alone()
+    having(card(BIG), card(SMALL)).setup()
+    assert read()["vision"]["device"] == SMALL
+
+
+def test_a_card_that_fails_the_proof_is_passed_over(having):
+    done = having(card(BIG), card(SMALL), FAIL_CreateDevice="1 -3").setup()
+    assert f"{SMALL} failed" in done.stderr
+    assert read()["vision"]["device"] == BIG
+    assert reserve()
