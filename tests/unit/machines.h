@@ -21,13 +21,12 @@
 
 /* A discrete Vulkan card of 8192 MiB, unless it says otherwise. The driver "cuda" means that API. */
 typedef struct device {
-    const char *driver, *name;
+    const char *driver, *name, *lacks;
     int bus, uuid; /* 0 for unknown; the UUID is this byte 16 times */
     int free, size;
     fv_device_type type;
     fv_answer display, engine;
     int evicted, overhead;
-    const char *lacks;
     bool lacks_16bit_storage;
 } device;
 
