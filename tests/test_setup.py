@@ -409,3 +409,12 @@ def test_a_card_that_fails_the_proof_is_passed_over(having):
     assert f"{SMALL} failed" in done.stderr
     assert read()["vision"]["device"] == BIG
     assert reserve()
+
+
+def test_another_backend_reopens_the_choice(build, having):
+    machine = Machine(build, lambda: vulkan.device().environment)
+    machine.setup()
+    assert read()["vision"]["gpu"] is False
+    machine.setup("--backend", "vulkan")
+    assert (read()["vision"]["gpu"], "device" in read()["vision"], reserve()) == (True, False, None)
+    assert "llvmpipe" in machine.serve()

@@ -180,7 +180,7 @@ static int basis_of(const fv_topology *topology, const fv_request *request, cons
             sum += digest(fv_card_is_listed(entry, engine), fv_card_name(entry).text);
         list_card(entry, &counted);
     }
-    return (int)(sum >> 2);
+    return (int)(sum & INT32_MAX);
 }
 
 int fv_planned_mib(const fv_need *need, const fv_entry *entry, int budget) {
