@@ -24,7 +24,9 @@ def in_empty_folder(tmp_path, monkeypatch):
 def model(tmp_path_factory):
     """It needs 64 + 18 MiB, or 64 + 7 when streamed."""
     tower = checkpoints.qwen_tower(checkpoints.QwenTower(head_size=72, feed_forward=4096, blocks=4))
-    return checkpoints.save(tower, checkpoints.qwen_processor(min_pixels=32 * 32), tmp_path_factory.mktemp("m"))
+    return checkpoints.save(
+        tower, checkpoints.qwen_processor(min_pixels=32 * 32), tmp_path_factory.mktemp("m")
+    )
 
 
 @pytest.fixture
@@ -82,7 +84,9 @@ def test_a_name_for_several_cards_or_none_lists_them(encode, spy, name):
 def test_the_listing_holds_what_the_drivers_said(fovea, model):
     mocks = {"MOCK_CUDA": "0000:06:00.0,61,Twin"}
     listed = json.loads(fovea("devices", "--json", "-m", model, CARDS=TWINS, env=mocks).stdout)
-    facts = [(e["api"], e["pci"], e["uuid"], e["type"], e["heaps"][0]["budget_mib"]) for e in listed["entries"]]
+    facts = [
+        (e["api"], e["pci"], e["uuid"], e["type"], e["heaps"][0]["budget_mib"]) for e in listed["entries"]
+    ]
     assert facts == [
         ("vulkan", "0000:03:00.0", "03" * 16, "discrete", 4000),
         ("vulkan", "0000:06:00.0", "06" * 16, "discrete", 8000),
@@ -134,7 +138,9 @@ def test_a_card_that_does_not_start_passes_to_the_next(encode, spy):
     fault = {"CARDS": TWINS, "FAIL_CreateDevice": f"1 {INITIALIZATION_FAILED}"}
     assert re.search("warning: Twin did not start .* so Twin is next", encode(**fault))
     assert cards_opened(spy) == [0]
-    assert re.search("warning: Twin did not start .* so the CPU is next", encode("--device", "06:00.0,cpu", **fault))
+    assert re.search(
+        "warning: Twin did not start .* so the CPU is next", encode("--device", "06:00.0,cpu", **fault)
+    )
     assert "opening the device" in encode("--device", "06:00.0", status=1, **fault)
 
 

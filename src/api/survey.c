@@ -50,6 +50,7 @@ static void collect(fv_isolated *question, const fv_listing *listing, fovea_back
     else
         snprintf(trouble, room, "%.*s", room - 1, listing->trouble.message);
 
+    topology->has_broken_driver |= failure != NULL;
     for (int i = 0; i < listing->count && topology->count < FV_MAX_ENTRIES; i++)
         topology->entries[topology->count++] = listing->entries[i];
 }
