@@ -1,4 +1,4 @@
-"""Checks the device choice on a real NVIDIA card. For a few seconds it takes nearly all of the card's memory."""
+"""Checks the device choice on a real NVIDIA card. For some seconds it takes nearly all of its memory."""
 
 import argparse
 import ctypes

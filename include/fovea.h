@@ -34,6 +34,7 @@ extern "C" {
 #define FOVEA_MAX_TOKENS 16384
 
 #define FOVEA_VULKAN_TIERS 3
+#define FOVEA_CUDA_TIERS 3
 
 /* "MAJOR.MINOR.PATCH" */
 FOVEA_API const char *fovea_version(void);
@@ -110,14 +111,16 @@ typedef struct fovea_settings {
     void (*log)(void *user, fovea_log_level level, const char *line);
     /* Download progress. `total` is 0 while unknown; the last call for a file has done == total. */
     void (*progress)(void *user, const char *file, uint64_t done, uint64_t total);
-    uint64_t reserved[16];
+    int cuda_tier; /* likewise for CUDA's kernels: 1 Turing, 2 Ampere, 3 Hopper */
+    int reserved_int;
+    uint64_t reserved[15];
 } fovea_settings;
 
 FOVEA_API void fovea_default_settings(fovea_settings *settings);
 
 /* Sets one setting from text, by the name of its command-line option: ("max-tokens", "300"). The names are
- * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, vulkan-tier and
- * vram-budget.
+ * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, vulkan-tier,
+ * cuda-tier and vram-budget.
  * `settings` may keep pointing at `value`. */
 FOVEA_API fovea_status fovea_settings_set(fovea_settings *settings, const char *name, const char *value,
                                           fovea_error *error);

@@ -1,4 +1,4 @@
-"""Probing, choosing and starting, end to end. The Vulkan device poses as several cards, beside a mock CUDA."""
+"""Probing, choosing and starting, end to end. The Vulkan device poses as several cards; CUDA is a mock."""
 
 import json
 import re

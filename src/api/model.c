@@ -22,6 +22,7 @@ fovea_status fv_settle_settings(const fovea_settings *given, fovea_settings *set
         {"min_tokens", settings->min_tokens, FOVEA_MAX_TOKENS},
         {"threads", settings->threads, FV_MAX_THREADS},
         {"vulkan_tier", settings->vulkan_tier, FOVEA_VULKAN_TIERS},
+        {"cuda_tier", settings->cuda_tier, FOVEA_CUDA_TIERS},
         {"vram_budget_mib", settings->vram_budget_mib, INT_MAX},
     };
     for (size_t i = 0; i < sizeof ranges / sizeof *ranges; i++)

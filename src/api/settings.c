@@ -21,6 +21,7 @@ typedef enum setting_id {
     MIN_TOKENS,
     THREADS,
     VULKAN_TIER,
+    CUDA_TIER,
     VRAM_BUDGET,
     SETTING_COUNT
 } setting_id;
@@ -43,6 +44,7 @@ static const setting table[SETTING_COUNT] = {
     [MIN_TOKENS] = {"min-tokens", "FOVEA_MIN_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [THREADS] = {"threads", "FOVEA_THREADS", {NULL}, FV_MAX_THREADS},
     [VULKAN_TIER] = {"vulkan-tier", "FOVEA_VULKAN_TIER", {NULL}, FOVEA_VULKAN_TIERS},
+    [CUDA_TIER] = {"cuda-tier", "FOVEA_CUDA_TIER", {NULL}, FOVEA_CUDA_TIERS},
     [VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
 };
 
@@ -104,6 +106,7 @@ static fovea_status apply(fovea_settings *settings, setting_id id, const char *v
     case MIN_TOKENS: settings->min_tokens = number; break;
     case THREADS: settings->threads = number; break;
     case VULKAN_TIER: settings->vulkan_tier = number; break;
+    case CUDA_TIER: settings->cuda_tier = number; break;
     case VRAM_BUDGET: settings->vram_budget_mib = number; break;
     case SETTING_COUNT: break;
     }

@@ -20,6 +20,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"device", 0, "LIST", "in order of preference: auto, cpu, gpu, 03:00.0, Vulkan1, CUDA0, a UUID, a name"},
     {"engine-device", 0, "LIST", "the cards that the text engine uses"},
     {"vulkan-tier", 0, "N", "use Vulkan shaders of at most this tier, 1 to 3"},
+    {"cuda-tier", 0, "N", "use CUDA kernels of at most this tier, 1 to 3"},
     {"vram-budget", 0, "MIB", "the most device memory to allocate"},
 };
 
