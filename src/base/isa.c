@@ -10,13 +10,15 @@
 #include <cpuid.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#elif defined(__aarch64__)
+#include <sys/auxv.h>
 #endif
 
 static const struct {
     const char *word;
     fv_isa level;
 } caps[] = {
-    {"scalar", FV_ISA_SCALAR},         {"neon", FV_ISA_SCALAR},   {"avx2", FV_ISA_AVX2},
+    {"scalar", FV_ISA_SCALAR},         {"neon", FV_ISA_NEON},     {"avx2", FV_ISA_AVX2},
     {"avxvnni", FV_ISA_AVXVNNI},       {"avx512", FV_ISA_AVX512}, {"avx512vnni", FV_ISA_AVX512VNNI},
     {"avx512bf16", FV_ISA_AVX512BF16}, {"amx", FV_ISA_AMX},
 };
@@ -68,7 +70,11 @@ static bool may_use_tiles(void) {
     return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 #else
-static void probe_processor(void) {}
+static void probe_processor(void) {
+#if defined(__aarch64__)
+    cpu.present[FV_ISA_NEON] = getauxval(AT_HWCAP) & HWCAP_ASIMD;
+#endif
+}
 
 static bool may_use_tiles(void) {
     return false;

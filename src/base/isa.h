@@ -9,6 +9,7 @@
 /* In the order of the cap. A processor may lack a level and have a later one. */
 typedef enum fv_isa {
     FV_ISA_SCALAR,
+    FV_ISA_NEON,
     FV_ISA_AVX2, /* with FMA and F16C */
     FV_ISA_AVXVNNI,
     FV_ISA_AVX512, /* F, BW, DQ and VL */

@@ -6,3 +6,9 @@ fovea_isa_sources(fovea_cpu avx512 kernels/avx512_f32.c kernels/avx512_int16.c)
 fovea_isa_sources(fovea_cpu avx512vnni kernels/avx512vnni_int16.c)
 fovea_isa_sources(fovea_cpu avx512bf16 kernels/avx512bf16_bf16.c)
 fovea_isa_sources(fovea_cpu amx kernels/amx_bf16.c)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  target_sources(fovea_cpu PRIVATE kernels/neon_f32.c kernels/neon_int16.c)
+  # GCC's first scheduler loads all of a tile's rows at once, and then spills sums in every step.
+  set_source_files_properties(kernels/neon_f32.c kernels/neon_int16.c PROPERTIES
+                              COMPILE_OPTIONS $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()

@@ -1,7 +1,8 @@
 #include "backend/cpu/kernels.h"
 
 extern const fv_kernels fv_scalar_f32, fv_scalar_int16, fv_avx2_f32, fv_avx2_int16, fv_avxvnni_int16,
-    fv_avx512_f32, fv_avx512_int16, fv_avx512vnni_int16, fv_avx512bf16_bf16, fv_amx_bf16;
+    fv_avx512_f32, fv_avx512_int16, fv_avx512vnni_int16, fv_avx512bf16_bf16, fv_amx_bf16, fv_neon_f32,
+    fv_neon_int16;
 
 const fv_kernels *const fv_all_kernels[] = {
     &fv_scalar_f32,
@@ -15,6 +16,8 @@ const fv_kernels *const fv_all_kernels[] = {
     &fv_avx512vnni_int16,
     &fv_avx512bf16_bf16,
     &fv_amx_bf16,
+#elif defined(__aarch64__)
+    &fv_neon_f32,   &fv_neon_int16,
 #endif
     NULL,
 };
