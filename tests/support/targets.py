@@ -1,5 +1,6 @@
 """The ways to run fovea. Every accuracy test runs on each of TARGETS."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,6 +14,7 @@ from support.measure import Rows
 # FOVEA_CPU's levels, and the flag in /proc/cpuinfo that each needs.
 CPU_LEVELS = {
     "scalar": None,
+    "neon": "asimd",
     "avx2": "avx2",
     "avxvnni": "avx_vnni",
     "avx512": "avx512vl",
@@ -20,6 +22,8 @@ CPU_LEVELS = {
     "avx512bf16": "avx512_bf16",
     "amx": "amx_bf16",
 }
+# Under an emulator the file describes the host.
+CPU_FLAGS = (os.environ.get("FOVEA_TEST_CPU_FLAGS") or Path("/proc/cpuinfo").read_text()).split()
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class Target:
         )
         done = run(*budget)
         assert done.returncode == 0, done.stderr
+        if (level := self.environment.get("FOVEA_CPU")) in ("scalar", "neon") and self.precision != "int8":
+            assert f"({level} {'f32' if self.precision == 'f32' else 'int16'}," in done.stderr, done.stderr
         if self.tier:
             vulkan.assert_layers_silent(done)
             assert f" on {vulkan.device().name} (tier {min(self.tier, top_tier)}," in done.stderr
@@ -65,7 +71,7 @@ class Target:
 
 def _cpu_target(level: str, precision: str) -> Target:
     flag = CPU_LEVELS[level]
-    present = flag is None or flag in Path("/proc/cpuinfo").read_text().split()
+    present = flag is None or flag in CPU_FLAGS
     return Target(
         name=f"{level}-{precision}",
         flags=("--backend", "cpu"),
