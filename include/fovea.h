@@ -78,7 +78,8 @@ typedef enum fovea_fit {
 
 typedef enum fovea_precision {
     FOVEA_PRECISION_AUTO = 0, /* 16-bit products; 32-bit sums, norms and residual */
-    FOVEA_PRECISION_F32 = 1
+    FOVEA_PRECISION_F32 = 1,
+    FOVEA_PRECISION_INT8 = 2 /* 8-bit products on a CPU where they are faster; elsewhere as AUTO */
 } fovea_precision;
 
 typedef enum fovea_pooling {
@@ -112,15 +113,17 @@ typedef struct fovea_settings {
     /* Download progress. `total` is 0 while unknown; the last call for a file has done == total. */
     void (*progress)(void *user, const char *file, uint64_t done, uint64_t total);
     int cuda_tier; /* likewise for CUDA's kernels: 1 Turing, 2 Ampere, 3 Hopper */
-    int reserved_int;
+    /* The most tokens that pictures of one fovea_encode_many share a pass with; default 0, the token limit. A
+     * GPU takes more than that limit only as far as it has memory to spare. */
+    int batch_tokens;
     uint64_t reserved[15];
 } fovea_settings;
 
 FOVEA_API void fovea_default_settings(fovea_settings *settings);
 
 /* Sets one setting from text, by the name of its command-line option: ("max-tokens", "300"). The names are
- * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, vulkan-tier,
- * cuda-tier and vram-budget.
+ * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, batch-tokens,
+ * vulkan-tier, cuda-tier and vram-budget.
  * `settings` may keep pointing at `value`. */
 FOVEA_API fovea_status fovea_settings_set(fovea_settings *settings, const char *name, const char *value,
                                           fovea_error *error);
@@ -205,10 +208,10 @@ typedef struct fovea_encoder_info {
 
 typedef struct fovea_rows {
     fovea_grid grid;
-    const float *values; /* [tokens, row_width]; the encoder's, until its next fovea_encode or its close */
+    const float *values; /* [tokens, row_width]; the encoder's, until it next encodes or is closed */
 } fovea_rows;
 
-/* Where the time of the last picture went. */
+/* Where the time of the last call that encoded went. */
 typedef struct fovea_stage {
     const char *name;
     double milliseconds;
@@ -225,8 +228,14 @@ FOVEA_API const fovea_encoder_info *fovea_encoder_describe(const fovea_encoder *
  * stays usable after a failure. */
 FOVEA_API fovea_status fovea_encode(fovea_encoder *encoder, const fovea_picture *picture, fovea_rows *rows,
                                     fovea_error *error);
+/* Encodes any number of pictures, several in a pass, which is faster on a GPU; see batch_tokens. Each gets
+ * the bytes that fovea_encode gives it. `rows` has `count` elements, and so has `errors` unless it is NULL.
+ * A picture that fails has NULL values and its own error; the others are still encoded, and their errors say
+ * FOVEA_OK. Returns the status of the first that failed. The encoder holds all the rows at once. */
+FOVEA_API fovea_status fovea_encode_many(fovea_encoder *encoder, fovea_picture *const *pictures, size_t count,
+                                         fovea_rows *rows, fovea_error *errors);
 /* Returns the number of stages: "resize" and "tower", then with settings.profile the parts of the tower.
- * They are the encoder's, until its next fovea_encode. */
+ * They are the encoder's, until it next encodes. */
 FOVEA_API size_t fovea_encoder_stages(const fovea_encoder *encoder, const fovea_stage **stages);
 FOVEA_API void fovea_encoder_close(fovea_encoder *encoder);
 

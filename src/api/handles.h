@@ -31,9 +31,10 @@ typedef struct fv_launched {
     char reason[512];
 } fv_launched;
 
-/* Chooses a device and loads the model onto it, or onto the next that the settings allow. */
-fovea_status fv_launch(const fovea_model *model, const fovea_settings *settings, fv_pool *pool,
-                       fv_runner **runner, fv_launched *launched, fovea_error *error);
+/* Chooses a device and loads the model onto it, or onto the next that the settings allow. The plan
+ * ends up sized for the passes that this device has room for. */
+fovea_status fv_launch(fovea_model *model, const fovea_settings *settings, fv_pool *pool, fv_runner **runner,
+                       fv_launched *launched, fovea_error *error);
 
 /* Clears the handle that a function returns through, so that it is NULL after any failure. */
 #define FV_CLEAR_RESULT(result, error)                                                                       \

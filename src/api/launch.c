@@ -5,8 +5,9 @@
 #include "api/devices.h"
 #include "api/handles.h"
 #include "api/survey.h"
-#include "base/arith.h"
+#include "backend/gpu/runner.h"
 #include "device/host.h"
+#include "device/room.h"
 
 /* Drivers keep a little in system RAM for reasons of their own. */
 #define HARMLESS_SPILL_MIB 32
@@ -25,20 +26,20 @@ static int64_t with_margin(size_t bytes) {
 fovea_status fv_need_of(const fovea_model *model, const fovea_settings *settings, fv_need *need,
                         fovea_error *error) {
     *need = (fv_need){0};
-    for (fovea_backend api = FOVEA_BACKEND_VULKAN; model && api <= FOVEA_BACKEND_CUDA; api++) {
-        const fv_gpu_backend *backend = fv_find_gpu_backend(api);
-        if (!backend || (settings->backend > FOVEA_BACKEND_CPU && settings->backend != api))
-            continue;
-        size_t resident, streamed;
-        FV_TRY(backend->need(&model->tower.plan, settings->precision, &resident, &streamed, error));
-        *need = (fv_need){FV_MAX(need->resident_mib, with_margin(resident)),
-                          FV_MAX(need->streamed_mib, with_margin(streamed)), FV_DRIVER_MARGIN_MIB,
-                          settings->vram_budget_mib};
-    }
-    return FOVEA_OK;
+    if (!model)
+        return FOVEA_OK;
+    fv_gpu_layout layout;
+    const fovea_status status = fv_gpu_lay_out(&model->tower.plan, settings->precision, &layout, error);
+    if (status == FOVEA_OK)
+        *need =
+            (fv_need){with_margin(fv_gpu_resident_need(&layout)), with_margin(fv_gpu_streamed_need(&layout)),
+                      FV_DRIVER_MARGIN_MIB, settings->vram_budget_mib};
+    fv_gpu_layout_free(&layout);
+    return status;
 }
 
 typedef struct launch {
+    fovea_model *model;
     const fv_plan *plan;
     const fovea_settings *settings;
     fv_pool *pool;
@@ -51,8 +52,7 @@ typedef struct launch {
 static fovea_status open_without_spill(const launch *self, fv_target *target, fv_runner **runner,
                                        fovea_error *error) {
     const fv_entry *entry = &target->entry;
-    FV_TRY(
-        fv_find_gpu_backend(entry->api)->open(self->plan, self->settings, target, self->pool, runner, error));
+    FV_TRY(fv_gpu_open(self->plan, self->settings, target, self->pool, runner, error));
     const int64_t spilled = entry->type == FV_DISCRETE ? fv_own_spill_mib("", entry->pci) : 0;
     if (spilled <= HARMLESS_SPILL_MIB)
         return FOVEA_OK;
@@ -63,10 +63,40 @@ static fovea_status open_without_spill(const launch *self, fv_target *target, fv
                    entry->description, (long long)spilled);
 }
 
+/* The device was chosen for one picture. Larger passes are a luxury: they must leave the weights resident,
+ * keep to the budget and take no more than half of what is free. */
+static bool widen_passes(const launch *self, int entry) {
+    fv_tower *tower = &self->model->tower;
+    fovea_settings own = *self->settings;
+    own.backend = self->topology.entries[entry].api;
+    for (int tokens = own.batch_tokens; tokens > tower->token_limit; tokens /= 2) {
+        fv_tower_size_passes(tower, tokens);
+        fv_need need;
+        if (fv_need_of(self->model, &own, &need, NULL) == FOVEA_OK &&
+            fv_mode_for(&need, self->choice.verdicts[entry].free_mib / 2) == FV_MODE_RESIDENT)
+            return true;
+    }
+    return false;
+}
+
+static bool open_for_wide_passes(const launch *self, int entry, fv_target target, fv_runner **runner) {
+    fovea_error ignored;
+    if (widen_passes(self, entry) && open_without_spill(self, &target, runner, &ignored) == FOVEA_OK) {
+        if (!(*runner)->info.streamed_bytes)
+            return true;
+        (*runner)->close(*runner);
+        *runner = NULL;
+    }
+    fv_tower_size_passes(&self->model->tower, 0);
+    return false;
+}
+
 static fovea_status open_gpu(const launch *self, int entry, fv_runner **runner, fovea_error *error) {
     fv_target target = {.entry = self->topology.entries[entry]};
     for (int i = 0; i < entry; i++)
         target.index += self->topology.entries[i].api == target.entry.api;
+    if (open_for_wide_passes(self, entry, target, runner))
+        return FOVEA_OK;
     const fovea_status status = open_without_spill(self, &target, runner, error);
     if (!target.ran_out || self->topology.need.streamed_mib == self->topology.need.resident_mib)
         return status;
@@ -86,6 +116,8 @@ static fovea_status open_first_that_starts(const launch *self, fv_runner **runne
         const fovea_status status = open_gpu(self, candidate->entry, runner, error);
         if (status == FOVEA_OK)
             launched->address = fv_format_pci(entry->pci);
+        if (status == FOVEA_OK && self->settings->precision == FOVEA_PRECISION_INT8)
+            fv_log(self->settings, FOVEA_LOG_INFO, "int8 runs as auto: it is for the CPU alone");
         if (candidate == last || (status != FOVEA_ERROR_DEVICE && status != FOVEA_ERROR_COMPUTE))
             return status;
         const int next = candidate[1].entry;
@@ -94,6 +126,7 @@ static fovea_status open_first_that_starts(const launch *self, fv_runner **runne
                  next == FV_CPU_ENTRY ? "the CPU" : self->topology.entries[next].description);
         fv_log(self->settings, FOVEA_LOG_WARNING, "%s", launched->reason);
     }
+    fv_tower_size_passes(&self->model->tower, self->settings->batch_tokens);
     return fv_cpu_open(self->plan, self->settings, self->pool, runner, error);
 }
 
@@ -108,11 +141,12 @@ static fovea_status choose_and_open(launch *self, const fovea_model *model, fv_r
     return open_first_that_starts(self, runner, launched, error);
 }
 
-fovea_status fv_launch(const fovea_model *model, const fovea_settings *settings, fv_pool *pool,
-                       fv_runner **runner, fv_launched *launched, fovea_error *error) {
+fovea_status fv_launch(fovea_model *model, const fovea_settings *settings, fv_pool *pool, fv_runner **runner,
+                       fv_launched *launched, fovea_error *error) {
     launch *self = calloc(1, sizeof *self);
     if (!self)
         return FV_NO_MEMORY(error, "choosing a device");
+    self->model = model;
     self->plan = &model->tower.plan;
     self->settings = settings;
     self->pool = pool;

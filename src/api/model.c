@@ -16,10 +16,11 @@ fovea_status fv_settle_settings(const fovea_settings *given, fovea_settings *set
     } ranges[] = {
         {"backend", (int)settings->backend, FOVEA_BACKEND_CUDA},
         {"fit", (int)settings->fit, FOVEA_FIT_LETTERBOX},
-        {"precision", (int)settings->precision, FOVEA_PRECISION_F32},
+        {"precision", (int)settings->precision, FOVEA_PRECISION_INT8},
         {"pool", (int)settings->pool, FOVEA_POOL_MEAN},
         {"max_tokens", settings->max_tokens, FOVEA_MAX_TOKENS},
         {"min_tokens", settings->min_tokens, FOVEA_MAX_TOKENS},
+        {"batch_tokens", settings->batch_tokens, FOVEA_MAX_TOKENS},
         {"threads", settings->threads, FV_MAX_THREADS},
         {"vulkan_tier", settings->vulkan_tier, FOVEA_VULKAN_TIERS},
         {"cuda_tier", settings->cuda_tier, FOVEA_CUDA_TIERS},
@@ -84,10 +85,9 @@ fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_
         .pixel_height = placement->canvas_height,
     };
     grid->tokens = grid->leading + grid->columns * grid->rows;
-    const int limit = tower->plan.max_rows[tower->plan.buffers[tower->plan.result].space];
-    if (grid->tokens > limit)
+    if (grid->tokens > tower->token_limit)
         return FV_FAIL(error, FOVEA_ERROR_LIMIT, "a picture of %dx%d needs %d tokens; the limit is %d", width,
-                       height, grid->tokens, limit);
+                       height, grid->tokens, tower->token_limit);
     return FOVEA_OK;
 }
 

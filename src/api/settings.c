@@ -20,6 +20,7 @@ typedef enum setting_id {
     MAX_TOKENS,
     MIN_TOKENS,
     THREADS,
+    BATCH_TOKENS,
     VULKAN_TIER,
     CUDA_TIER,
     VRAM_BUDGET,
@@ -38,11 +39,12 @@ static const setting table[SETTING_COUNT] = {
     [ENGINE_DEVICE] = {"engine-device", "FOVEA_ENGINE_DEVICE", {NULL}, 0},
     [BACKEND] = {"backend", "FOVEA_BACKEND", {"auto", "cpu", "vulkan", "cuda"}, 0},
     [FIT] = {"fit", "FOVEA_FIT", {"stretch", "letterbox"}, 0},
-    [PRECISION] = {"precision", "FOVEA_PRECISION", {"auto", "f32"}, 0},
+    [PRECISION] = {"precision", "FOVEA_PRECISION", {"auto", "f32", "int8"}, 0},
     [POOL] = {"pool", "FOVEA_POOL", {"none", "cls", "mean"}, 0},
     [MAX_TOKENS] = {"max-tokens", "FOVEA_MAX_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [MIN_TOKENS] = {"min-tokens", "FOVEA_MIN_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [THREADS] = {"threads", "FOVEA_THREADS", {NULL}, FV_MAX_THREADS},
+    [BATCH_TOKENS] = {"batch-tokens", "FOVEA_BATCH_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [VULKAN_TIER] = {"vulkan-tier", "FOVEA_VULKAN_TIER", {NULL}, FOVEA_VULKAN_TIERS},
     [CUDA_TIER] = {"cuda-tier", "FOVEA_CUDA_TIER", {NULL}, FOVEA_CUDA_TIERS},
     [VRAM_BUDGET] = {"vram-budget", "FOVEA_VRAM_BUDGET", {NULL}, MAX_BUDGET_MIB},
@@ -68,9 +70,6 @@ static fovea_status parse_word(const setting *entry, const char *value, int *ind
         }
         list_word(&valid, entry->words[i], !entry->words[i + 1]);
     }
-    if (entry == &table[PRECISION] && strcmp(value, "int8") == 0)
-        return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "precision int8 is not in this release; use %s",
-                       valid.text);
     return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "%s must be %s, not \"%s\"", entry->name, valid.text, value);
 }
 
@@ -105,6 +104,7 @@ static fovea_status apply(fovea_settings *settings, setting_id id, const char *v
     case MAX_TOKENS: settings->max_tokens = number; break;
     case MIN_TOKENS: settings->min_tokens = number; break;
     case THREADS: settings->threads = number; break;
+    case BATCH_TOKENS: settings->batch_tokens = number; break;
     case VULKAN_TIER: settings->vulkan_tier = number; break;
     case CUDA_TIER: settings->cuda_tier = number; break;
     case VRAM_BUDGET: settings->vram_budget_mib = number; break;

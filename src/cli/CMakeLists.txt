@@ -1,6 +1,6 @@
 add_library(fovea_cli OBJECT
   main.c command.c report.c progress.c output.c formats.c
-  encode.c targets.c
+  encode.c readahead.c targets.c
   worker.c protocol.c
   devices.c device_table.c
   setup.c setup_trial.c setup_plan.c setup_section.c setup_config.c setup_text.c

@@ -7,7 +7,7 @@
 #include "fovea.h"
 
 #define FV_MAX_OWN_OPTIONS 16
-#define FV_SETTING_OPTIONS 12
+#define FV_SETTING_OPTIONS 13
 #define FV_MODEL_HELP "an mmproj GGUF file, a checkpoint folder or hf:OWNER/NAME[/FILE]"
 
 typedef struct fv_option {

@@ -24,19 +24,33 @@ typedef struct destination {
     mode_t permissions;
 } destination;
 
-static char temporary[PATH_MAX];
-static atomic_bool temporary_in_use;
+/* A signal handler waits for a file that is being created, and none is created once it has begun. */
+enum { UNUSED, CREATING, EXISTS };
 
-static void remove_temporary_and_die(int number) {
-    if (temporary_in_use)
-        unlink(temporary);
+typedef struct temporary {
+    atomic_int state;
+    char path[PATH_MAX];
+} temporary;
+
+static temporary temporaries[FV_MOST_WRITERS];
+static atomic_bool dying;
+
+static void remove_temporaries_and_die(int number) {
+    dying = true;
+    for (temporary *file = temporaries; file < temporaries + FV_MOST_WRITERS; file++) {
+        int state = CREATING;
+        while (state == CREATING)
+            state = file->state;
+        if (state == EXISTS)
+            unlink(file->path);
+    }
     raise(number);
     _exit(128 + number); /* the first process of a container does not die of its own signals */
 }
 
 void fv_output_handle_signals(void) {
     static const int fatal[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-    const struct sigaction clean_up = {.sa_handler = remove_temporary_and_die,
+    const struct sigaction clean_up = {.sa_handler = remove_temporaries_and_die,
                                        .sa_flags = SA_RESETHAND | SA_NODEFER};
     for (size_t i = 0; i < FV_COUNT(fatal); i++) {
         struct sigaction inherited;
@@ -119,23 +133,42 @@ static int write_in_place(const char *path, const fv_piece *pieces, size_t count
 
 /* Returns a descriptor, or -1 with errno set. The name is short, as that of the output may be the longest
  * allowed; it can be taken by a killed run or by a process of another container. */
-static int create_temporary(const destination *target) {
+static int open_unused_name(const destination *target, temporary *file) {
     for (int attempt = 0; attempt < MOST_NAME_ATTEMPTS; attempt++) {
         char name[64];
-        snprintf(name, sizeof name, ".fovea-%ld-%d.tmp", (long)getpid(), attempt);
-        errno = beside(target->path, name, temporary);
+        snprintf(name, sizeof name, ".fovea-%ld-%d.tmp", (long)getpid(),
+                 (int)(file - temporaries) * MOST_NAME_ATTEMPTS + attempt);
+        errno = beside(target->path, name, file->path);
         if (errno)
             return -1;
-        temporary_in_use = true; /* first, so that no signal finds the file made but not marked */
         const int descriptor =
-            open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, target->exists ? 0600 : 0666);
-        if (descriptor >= 0)
+            open(file->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, target->exists ? 0600 : 0666);
+        if (descriptor >= 0 || errno != EEXIST)
             return descriptor;
-        temporary_in_use = false;
-        if (errno != EEXIST)
-            break;
     }
     return -1;
+}
+
+static temporary *claim_temporary(void) {
+    for (size_t i = 0;; i = (i + 1) % FV_MOST_WRITERS) {
+        int unused = UNUSED;
+        if (atomic_compare_exchange_strong(&temporaries[i].state, &unused, CREATING))
+            return &temporaries[i];
+    }
+}
+
+/* Signals are held back meanwhile, or the handler would wait for its own thread. */
+static int create_temporary(const destination *target, temporary **file, int *descriptor) {
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    *file = claim_temporary();
+    errno = EINTR;
+    *descriptor = dying ? -1 : open_unused_name(target, *file);
+    const int failure = errno;
+    (*file)->state = *descriptor < 0 ? UNUSED : EXISTS;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return *descriptor < 0 ? failure : 0;
 }
 
 /* Only a hint: it takes a quarter off the time of a large write. Not for a file that replaces another, where
@@ -148,19 +181,21 @@ static void reserve_space(int descriptor, const fv_piece *pieces, size_t count) 
 }
 
 static int write_and_rename(const destination *target, const fv_piece *pieces, size_t count) {
-    const int descriptor = create_temporary(target);
+    temporary *file;
+    int descriptor;
+    int failure = create_temporary(target, &file, &descriptor);
     if (descriptor < 0)
-        return errno;
+        return failure;
     if (target->exists)
         (void)fchmod(descriptor, target->permissions); /* some file systems have none */
     else
         reserve_space(descriptor, pieces, count);
-    int failure = write_and_close(descriptor, pieces, count);
-    if (!failure && rename(temporary, target->path) != 0)
+    failure = write_and_close(descriptor, pieces, count);
+    if (!failure && rename(file->path, target->path) != 0)
         failure = errno;
     if (failure)
-        unlink(temporary);
-    temporary_in_use = false;
+        unlink(file->path);
+    file->state = UNUSED;
     return failure;
 }
 

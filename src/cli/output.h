@@ -7,12 +7,15 @@
 
 #include "fovea.h"
 
+/* The threads that may be in fv_output_write at once. */
+#define FV_MOST_WRITERS 16
+
 typedef struct fv_piece {
     const void *bytes;
     size_t size;
 } fv_piece;
 
-/* Turns SIGPIPE and SIGXFSZ into write errors, and makes an interruption remove the unfinished file. */
+/* Turns SIGPIPE and SIGXFSZ into write errors, and makes an interruption remove the unfinished files. */
 void fv_output_handle_signals(void);
 
 /* Whether `path` could be written or created now, for failing before costly work. */

@@ -29,7 +29,9 @@ static const struct {
     {"fit", "FOVEA_FIT", NULL},
     {"pool", "FOVEA_POOL", NULL},
     {"precision", "FOVEA_PRECISION", NULL},
+    {"batch-tokens", "FOVEA_BATCH_TOKENS", NULL},
     {"vulkan-tier", "FOVEA_VULKAN_TIER", NULL},
+    {"cuda-tier", "FOVEA_CUDA_TIER", NULL},
     {"vram-budget", BUDGET, NULL},
 };
 _Static_assert(FV_COUNT(places) == FV_SETTING_OPTIONS, "every setting needs its place in the config");

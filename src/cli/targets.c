@@ -44,7 +44,7 @@ static fovea_status choose_kind(const fv_arguments *arguments, const char *out, 
         return FOVEA_OK;
     }
     const fv_format named = extension ? fv_format_by_name(extension + 1) : FV_FORMAT_UNKNOWN;
-    if (arguments->operand_count > 1)
+    if (arguments->operand_count > 1 && !fv_same_file(out, "/dev/null"))
         return FV_MISUSE(error, "%d pictures need a folder as the output, not %s", arguments->operand_count,
                          out);
     if (named == FV_FORMAT_UNKNOWN && !asked && (!exists || S_ISREG(facts.st_mode)))
@@ -111,9 +111,12 @@ static fovea_status name_outputs(const fv_arguments *arguments, const char *out,
     if (!targets->paths)
         return FV_NO_MEMORY(error, "the output names");
     targets->count = arguments->operand_count;
-    if (!targets->folder)
-        targets->paths[0] = strdup(out);
-    if (targets->folder ? !name_in_folder(arguments->operands, targets) : !targets->paths[0])
+    bool named = !targets->folder || name_in_folder(arguments->operands, targets);
+    for (int i = 0; named && !targets->folder && i < targets->count; i++) {
+        targets->paths[i] = strdup(out);
+        named = targets->paths[i] != NULL;
+    }
+    if (!named)
         return FV_NO_MEMORY(error, "the output names");
     return FOVEA_OK;
 }

@@ -8,7 +8,7 @@
 typedef struct fv_targets {
     fv_format format;
     const char *folder; /* NULL when the output is one file; it may not exist yet */
-    char **paths;       /* one for each picture, all different, none of them an input */
+    char **paths;       /* one for each picture, none of them an input; only /dev/null repeats */
     int count;
 } fv_targets;
 

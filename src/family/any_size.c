@@ -44,10 +44,8 @@ void fv_any_size_limits(fv_builder *builder, const fovea_settings *settings, int
         fv_log(settings, FOVEA_LOG_WARNING, "min-tokens %d is lowered to max-tokens %d", settings->min_tokens,
                (int)(tower->max_area / cell));
 
-    const int tokens = most_tokens(tower->min_area / cell, tower->max_area / cell);
-    tower->plan.max_rows[FV_SPACE_CELLS] = tokens;
-    tower->plan.max_rows[FV_SPACE_PATCHES] = tokens * tower->merge * tower->merge;
-    tower->plan.max_canvas_pixels = (size_t)tokens * (size_t)cell;
+    tower->token_limit = most_tokens(tower->min_area / cell, tower->max_area / cell);
+    tower->canvas_limit = (size_t)tower->token_limit * (size_t)cell;
 }
 
 /* transformers rounds ties to even. llama.cpp, which letterbox follows, rounds them up and keeps one cell. */

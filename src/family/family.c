@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/arith.h"
 #include "family/builder.h"
 
 extern const fv_family fv_qwen3vl_family, fv_vit_family, fv_dinov2_family;
@@ -87,7 +88,18 @@ fovea_status fv_tower_build(const fv_checkpoint *checkpoint, const fovea_setting
     tower->info.family = tower->family->name;
     tower->info.format = builder.gguf ? "gguf" : "safetensors";
     fv_describe_weights(&builder, tower->weight_types, sizeof tower->weight_types, &tower->info);
+    if (builder.status == FOVEA_OK)
+        fv_tower_size_passes(tower, 0);
     return builder.status;
+}
+
+void fv_tower_size_passes(fv_tower *tower, int tokens) {
+    fv_plan *plan = &tower->plan;
+    const int most = FV_MAX(tokens, tower->token_limit), size = tower->info.patch_size;
+    plan->max_rows[plan->buffers[plan->result].space] = most;
+    plan->max_rows[FV_SPACE_PATCHES] = most * fv_rows_per_token(tower);
+    const size_t strip = (size_t)plan->max_rows[FV_SPACE_PATCHES] * size * size;
+    plan->max_canvas_pixels = FV_MAX(tower->canvas_limit, strip);
 }
 
 void fv_tower_free(fv_tower *tower) {

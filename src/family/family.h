@@ -21,6 +21,8 @@ typedef struct fv_tower {
     fv_plan plan;
     fovea_fit fit;
     bool has_class_token;
+    int token_limit;           /* no picture has more tokens */
+    size_t canvas_limit;       /* nor a canvas of more pixels */
     int merge;                 /* patches along one side of an output cell */
     int position_side;         /* of the learned position table */
     double min_area, max_area; /* in pixels, for models that take any size */
@@ -45,5 +47,12 @@ typedef struct fv_family {
 fovea_status fv_tower_build(const fv_checkpoint *checkpoint, const fovea_settings *settings, fv_tower *tower,
                             fovea_error *error);
 void fv_tower_free(fv_tower *tower);
+
+static inline int fv_rows_per_token(const fv_tower *tower) {
+    return tower->merge * tower->merge;
+}
+
+/* Sizes the plan for passes of `tokens`, or for one picture if that is more. Not while a runner has it. */
+void fv_tower_size_passes(fv_tower *tower, int tokens);
 
 #endif

@@ -56,8 +56,8 @@ static void settle_size(fv_builder *builder, const variant *kind, fv_tower *towe
         fv_reject(builder, "its picture size gives %d patches; the limit is 1 to %d", tokens - 1,
                   FOVEA_MAX_TOKENS - 1);
     tower->has_class_token = true;
-    tower->info.min_tokens = tower->info.max_tokens = tower->plan.max_rows[FV_SPACE_PATCHES] = tokens;
-    tower->plan.max_canvas_pixels = (size_t)tower->fixed.width * tower->fixed.height;
+    tower->info.min_tokens = tower->info.max_tokens = tower->token_limit = tokens;
+    tower->canvas_limit = (size_t)tower->fixed.width * tower->fixed.height;
 }
 
 /* The class token is an empty patch whose position row holds the token, less the bias that a patch gets. */

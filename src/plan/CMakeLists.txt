@@ -1,1 +1,1 @@
-fovea_module(plan arena.c job.c matrix.c plan.c)
+fovea_module(plan arena.c job.c matrix.c pack.c plan.c)

@@ -14,6 +14,8 @@ fovea_status fv_job_allocate(fv_job *job, int taps, int rotary_width, fovea_erro
     }
     job->segments[0] = (fv_segment){0, (int32_t)rows};
     job->segment_count = 1;
+    job->tap_count = taps;
+    job->rotary_width = rotary_width;
     return FOVEA_OK;
 }
 

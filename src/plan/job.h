@@ -29,6 +29,7 @@ typedef struct fv_job {
     float *rotary;
     fv_segment *segments; /* in order, covering the patch rows */
     int segment_count;
+    int tap_count, rotary_width; /* of one row */
 } fv_job;
 
 /* Allocates zeroed arrays for job->rows, and makes all rows one segment. */

@@ -1,0 +1,164 @@
+#include "api/stager.h"
+
+#include <stdlib.h>
+
+#include "base/arith.h"
+#include "family/job_cache.h"
+#include "plan/pack.h"
+
+/* About 20 MiB of positions. */
+#define CACHED_ROWS 65536
+#define ROWS_PER_TASK 128
+/* Attention reads keys in aligned blocks, so a picture keeps its bytes only if it starts where one does. */
+#define ROW_GRAIN 8
+#define VULKAN_ROW_GRAIN 32
+
+typedef struct easel {
+    fv_scratch canvas, resizing;
+} easel;
+
+struct fv_stager {
+    const fv_tower *tower;
+    fv_pool *pool;
+    fv_pool *no_pool; /* of one thread, for work inside a task */
+    int grain;
+    fv_job_cache jobs;
+    fv_job packed;
+    size_t part_count;                      /* of `packed` */
+    uint64_t serials[FV_MAX_PASS_PICTURES]; /* of the jobs in `packed` */
+    fv_packed_part parts[FV_MAX_PASS_PICTURES];
+    const fv_member *members;
+    fv_scratch strip;
+    easel easels[]; /* one for each thread */
+};
+
+fovea_status fv_stager_open(const fv_tower *tower, fovea_backend backend, fv_pool *pool, fv_stager **opened,
+                            fovea_error *error) {
+    fv_stager *self = *opened = calloc(1, sizeof *self + (size_t)fv_pool_threads(pool) * sizeof(easel));
+    if (!self)
+        return FV_NO_MEMORY(error, "the encoder");
+    self->tower = tower;
+    self->pool = pool;
+    const int grain = backend == FOVEA_BACKEND_VULKAN ? VULKAN_ROW_GRAIN : ROW_GRAIN;
+    for (self->grain = grain; self->grain % fv_rows_per_token(tower) != 0;)
+        self->grain += grain;
+    return fv_pool_open(1, &self->no_pool, error);
+}
+
+void fv_stager_close(fv_stager *stager) {
+    if (!stager)
+        return;
+    for (int thread = 0; thread < fv_pool_threads(stager->pool); thread++) {
+        fv_scratch_free(&stager->easels[thread].canvas);
+        fv_scratch_free(&stager->easels[thread].resizing);
+    }
+    fv_scratch_free(&stager->strip);
+    fv_job_free(&stager->packed);
+    fv_job_cache_trim(&stager->jobs, 0);
+    fv_pool_close(stager->no_pool);
+    free(stager);
+}
+
+int fv_stager_rows(const fv_stager *stager, const fovea_grid *grid) {
+    return (int)fv_round_up((size_t)grid->tokens * fv_rows_per_token(stager->tower), stager->grain);
+}
+
+/* A picture that already is the canvas is not copied. */
+static fovea_status paint(const fv_member *member, fv_pool *pool, easel *memory, const uint8_t **canvas,
+                          fovea_error *error) {
+    const fv_image *image = member->image;
+    const fv_placement *place = &member->placement;
+    *canvas = image->pixels;
+    if (image->width == place->scaled_width && image->height == place->scaled_height &&
+        image->width == place->canvas_width && image->height == place->canvas_height)
+        return FOVEA_OK;
+    if (!fv_scratch_reserve(&memory->canvas, 3 * (size_t)place->canvas_width * place->canvas_height))
+        return FV_NO_MEMORY(error, "the resized picture");
+    *canvas = memory->canvas.data;
+    return fv_image_place(image, place, pool, &memory->resizing, memory->canvas.data, error);
+}
+
+typedef struct cutting {
+    const fv_stager *stager;
+    const fv_packed_part *part;
+    const uint8_t *canvas;
+} cutting;
+
+static void cut_rows(void *context, size_t index, int thread) {
+    (void)thread;
+    const cutting *work = context;
+    const int begin = (int)index * ROWS_PER_TASK;
+    fv_pack_pixels(work->part, begin, FV_MIN(begin + ROWS_PER_TASK, work->part->job->rows[FV_SPACE_PATCHES]),
+                   work->stager->tower->info.patch_size, work->canvas, work->stager->strip.data);
+}
+
+static fovea_status add_to_strip(fv_stager *self, size_t index, fv_pool *pool, int thread,
+                                 fovea_error *error) {
+    cutting work = {self, &self->parts[index], NULL};
+    FV_TRY(paint(&self->members[index], pool, &self->easels[thread], &work.canvas, error));
+    fv_pool_run(pool, fv_ceil_div(work.part->job->rows[FV_SPACE_PATCHES], ROWS_PER_TASK), cut_rows, &work);
+    return FOVEA_OK;
+}
+
+static fovea_status add_on_one_thread(void *context, size_t index, int thread, fovea_error *error) {
+    fv_stager *self = context;
+    return add_to_strip(self, index, self->no_pool, thread, error);
+}
+
+/* Many pictures get a thread each. A few get all threads in turn. */
+static fovea_status fill_strip(fv_stager *self, fovea_error *error) {
+    if (!fv_scratch_reserve(&self->strip, 3 * (size_t)self->packed.canvas_width * self->packed.canvas_height))
+        return FV_NO_MEMORY(error, "the resized pictures");
+    if (2 * self->part_count > (size_t)fv_pool_threads(self->pool))
+        return fv_pool_try(self->pool, self->part_count, add_on_one_thread, self, error);
+    for (size_t i = 0; i < self->part_count; i++)
+        FV_TRY(add_to_strip(self, i, self->pool, 0, error));
+    return FOVEA_OK;
+}
+
+static void pack_part(void *context, size_t index, int thread) {
+    (void)thread;
+    const fv_stager *self = context;
+    fv_pack_part(&self->packed, self->parts, self->part_count, index);
+}
+
+/* When the sizes repeat, so does the serial, and a device keeps the job that it has. */
+static fovea_status pack_jobs(fv_stager *self, size_t count, fovea_error *error) {
+    bool same = count == self->part_count;
+    for (size_t i = 0; i < count; i++) {
+        const fv_member *member = &self->members[i];
+        self->parts[i] = (fv_packed_part){member->job, member->first_row};
+        same = same && self->serials[i] == member->job->serial;
+        self->serials[i] = member->job->serial;
+    }
+    if (same)
+        return FOVEA_OK;
+    self->part_count = 0;
+    fv_job_free(&self->packed);
+    FV_TRY(fv_pack_begin(&self->packed, self->parts, count, self->tower->info.patch_size, error));
+    self->packed.serial = ++self->jobs.last_serial;
+    self->part_count = count;
+    fv_pool_run(self->pool, count, pack_part, self);
+    return FOVEA_OK;
+}
+
+fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, const fv_job **job,
+                      const uint8_t **canvas, fovea_error *error) {
+    fv_job_cache_trim(&stager->jobs, CACHED_ROWS);
+    int rows = 0;
+    for (fv_member *member = members; member < members + count; member++) {
+        FV_TRY(fv_job_cache_get(&stager->jobs, stager->tower, &member->placement, &member->job, error));
+        member->first_row = rows;
+        rows += fv_stager_rows(stager, &member->grid);
+    }
+    if (count == 1) {
+        *job = members->job;
+        return paint(members, stager->pool, stager->easels, canvas, error);
+    }
+    stager->members = members;
+    FV_TRY(pack_jobs(stager, count, error));
+    FV_TRY(fill_strip(stager, error));
+    *job = &stager->packed;
+    *canvas = stager->strip.data;
+    return FOVEA_OK;
+}

@@ -1,0 +1,82 @@
+#include "plan/pack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static int end_of(const fv_packed_part *part) {
+    return part->first_row + part->job->rows[FV_SPACE_PATCHES];
+}
+
+static int gap_after(const fv_packed_part *parts, size_t count, size_t index) {
+    return index + 1 < count ? parts[index + 1].first_row - end_of(&parts[index]) : 0;
+}
+
+static void list_segments(fv_job *packed, const fv_packed_part *parts, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        const fv_job *job = parts[i].job;
+        for (const fv_segment *own = job->segments; own < job->segments + job->segment_count; own++)
+            packed->segments[packed->segment_count++] =
+                (fv_segment){parts[i].first_row + own->first_row, own->rows};
+        const int gap = gap_after(parts, count, i);
+        if (gap)
+            packed->segments[packed->segment_count++] = (fv_segment){end_of(&parts[i]), gap};
+    }
+}
+
+fovea_status fv_pack_begin(fv_job *packed, const fv_packed_part *parts, size_t count, int patch_size,
+                           fovea_error *error) {
+    const fv_job *first = parts[0].job;
+    const size_t rows = (size_t)end_of(&parts[count - 1]);
+    size_t segments = count;
+    for (size_t i = 0; i < count; i++)
+        segments += (size_t)parts[i].job->segment_count;
+    *packed = (fv_job){
+        .canvas_width = patch_size,
+        .canvas_height = (int)rows * patch_size,
+        .patches = malloc(rows * sizeof(fv_patch)),
+        .taps = malloc(rows * first->tap_count * sizeof(fv_tap)),
+        .rotary = first->rotary ? malloc(rows * first->rotary_width * sizeof(float)) : NULL,
+        .segments = malloc(segments * sizeof(fv_segment)),
+        .tap_count = first->tap_count,
+        .rotary_width = first->rotary_width,
+    };
+    if (!packed->patches || !packed->taps || (first->rotary && !packed->rotary) || !packed->segments) {
+        fv_job_free(packed);
+        return FV_NO_MEMORY(error, "the pictures' positions");
+    }
+    for (int space = 0; space < FV_SPACE_COUNT; space++)
+        packed->rows[space] = (int)(rows * first->rows[space] / first->rows[FV_SPACE_PATCHES]);
+    list_segments(packed, parts, count);
+    return FOVEA_OK;
+}
+
+static void copy_and_pad(void *to, const void *from, size_t row_bytes, size_t rows, size_t gap) {
+    memcpy(to, from, rows * row_bytes);
+    memset((char *)to + rows * row_bytes, 0, gap * row_bytes);
+}
+
+void fv_pack_part(const fv_job *packed, const fv_packed_part *parts, size_t count, size_t index) {
+    const fv_job *job = parts[index].job;
+    const size_t first = (size_t)parts[index].first_row, rows = (size_t)job->rows[FV_SPACE_PATCHES];
+    const size_t gap = (size_t)gap_after(parts, count, index);
+    for (size_t row = 0; row < rows + gap; row++)
+        packed->patches[first + row] = row < rows && job->patches[row].x >= 0
+                                           ? (fv_patch){0, (int32_t)(first + row) * packed->canvas_width}
+                                           : (fv_patch){-1, 0};
+    copy_and_pad(packed->taps + first * job->tap_count, job->taps, job->tap_count * sizeof(fv_tap), rows,
+                 gap);
+    if (job->rotary)
+        copy_and_pad(packed->rotary + first * job->rotary_width, job->rotary,
+                     job->rotary_width * sizeof(float), rows, gap);
+}
+
+void fv_pack_pixels(const fv_packed_part *part, int begin, int end, int patch_size, const uint8_t *canvas,
+                    uint8_t *strip) {
+    const size_t line = 3 * (size_t)patch_size, stride = 3 * (size_t)part->job->canvas_width;
+    for (int row = begin; row < end; row++) {
+        const fv_patch corner = part->job->patches[row];
+        uint8_t *to = strip + (size_t)(part->first_row + row) * patch_size * line;
+        for (size_t y = 0; corner.x >= 0 && y < (size_t)patch_size; y++)
+            memcpy(to + y * line, canvas + (corner.y + y) * stride + 3 * (size_t)corner.x, line);
+    }
+}
