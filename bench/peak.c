@@ -43,6 +43,8 @@ LOOP(avxvnni_int16, "ymm", "%{vex%} vpdpwssd %%ymm14, %%ymm15, %%ymm\\r")
 LOOP(avx512_f32, "zmm", "vfmadd231ps %%zmm14, %%zmm15, %%zmm\\r")
 LOOP(avx512_int16, "zmm", "vpmaddwd %%zmm14, %%zmm15, %%zmm12\n vpaddd %%zmm12, %%zmm\\r, %%zmm\\r")
 LOOP(avx512vnni_int16, "zmm", "vpdpwssd %%zmm14, %%zmm15, %%zmm\\r")
+LOOP(avxvnni_int8, "ymm", "%{vex%} vpdpbusd %%ymm14, %%ymm15, %%ymm\\r")
+LOOP(avx512vnni_int8, "zmm", "vpdpbusd %%zmm14, %%zmm15, %%zmm\\r")
 LOOP(avx512bf16_bf16, "zmm", "vdpbf16ps %%zmm14, %%zmm15, %%zmm\\r")
 
 /* Tiles cannot be filled from registers, and zeros would flatter the clock. */
@@ -85,6 +87,8 @@ static const struct {
     {"avx512 f32", FV_ISA_AVX512, 16, avx512_f32},
     {"avx512 int16", FV_ISA_AVX512, 32, avx512_int16},
     {"avx512vnni int16", FV_ISA_AVX512VNNI, 32, avx512vnni_int16},
+    {"avxvnni int8", FV_ISA_AVXVNNI, 32, avxvnni_int8},
+    {"avx512vnni int8", FV_ISA_AVX512VNNI, 64, avx512vnni_int8},
     {"avx512bf16 bf16", FV_ISA_AVX512BF16, 32, avx512bf16_bf16},
     {"amx bf16", FV_ISA_AMX, 16 * 16 * 32 / AMX_SHORTER, amx_bf16},
 };

@@ -98,7 +98,7 @@ def test_no_command_shows_the_usage(fovea):
         ("encode -m none a.png -o x.npy --thread 2", "unknown option --thread"),
         ("encode -m none a.png -o x.npy --verbose=1", "takes no value"),
         ("encode -m none a.png -o x.npy --max-tokens 16385", "0 to 16384"),
-        ("encode -m none a.png -o x.npy --precision=int8", "not in this release"),
+        ("encode -m none a.png -o x.npy --precision=int4", "auto, f32 or int8"),
         ("info", "one model"),
         ("info none --size 640", "WIDTHxHEIGHT"),
         ("info none --size 640x0", "WIDTHxHEIGHT"),

@@ -27,6 +27,8 @@ static void fill(float *values, size_t count, float scale) {
 
 /* Of a product, relative to the norms of its two sides. */
 static double tolerance(void) {
+    if (kernels->values_per_word == 4)
+        return 8e-3;
     return kernels->values_per_word == 1 ? 1e-6 : kernels->isa >= FV_ISA_AVX512BF16 ? 8e-3 : 1e-4;
 }
 
@@ -49,9 +51,8 @@ static float a[FV_ROW_BLOCK][FV_DEPTH_BLOCK], b[MAX_COLUMNS][FV_DEPTH_BLOCK],
 static void multiply_twice(int rows, int columns, int depth) {
     static fv_word packed[FV_ROW_BLOCK * FV_DEPTH_BLOCK], panels[MAX_COLUMNS * (1 + FV_DEPTH_BLOCK)];
     static float units[FV_ROW_BLOCK];
-    const int width = kernels->panel_width,
-              steps = fv_steps(depth, kernels->values_per_word, kernels->step_grain);
-    const size_t panel_words = fv_panel_words(width, steps);
+    const int width = kernels->panel_width, steps = fv_steps_of(kernels, depth);
+    const size_t panel_words = width * fv_column_words(kernels, depth);
     memset(packed, 0xff, sizeof packed);
     memset(panels, 0xff, sizeof panels);
     memset(tile, 0xff, sizeof tile);
@@ -119,17 +120,17 @@ static float queries[FV_ROW_BLOCK][MAX_HEAD], keys[2 * FV_ROW_BLOCK][MAX_HEAD],
 static void attend_in_blocks(int query_count, int key_count, int size, fv_softmax *softmax) {
     static fv_word packed[3][FV_ROW_BLOCK * (1 + MAX_HEAD) + SLACK];
     static float key_units[FV_ROW_BLOCK], value_units[MAX_HEAD + SLACK];
-    const size_t steps = (size_t)fv_steps(size, kernels->values_per_word, kernels->step_grain);
+    static float spoilt[FV_ROW_BLOCK][MAX_HEAD];
     const fv_head_block asking = {.queries = packed[0], .rows = query_count};
     for (int row = 0; row < query_count; row += kernels->panel_width)
         kernels->pack_panel(queries[row], MAX_HEAD, FV_MIN(kernels->panel_width, query_count - row), size,
-                            packed[0] + row * (1 + steps));
+                            packed[0] + row * fv_column_words(kernels, size));
     for (int first = 0; first < key_count; first += FV_ROW_BLOCK) {
         const fv_head_block block = {NULL,      packed[1],   key_units,
                                      packed[2], value_units, FV_MIN(FV_ROW_BLOCK, key_count - first)};
         memset(packed[1], 0xff, 2 * sizeof packed[1]);
-        for (int row = 0; row < block.rows; row++)
-            kernels->pack_row(keys[first + row], size, block.keys + row * steps, key_units + row);
+        memcpy(spoilt, keys[first], sizeof spoilt);
+        kernels->pack_keys(spoilt[0], MAX_HEAD, size, &block);
         kernels->pack_values(values[first], MAX_HEAD, size, &block);
         kernels->attend(&asking, &block, size, first == 0, softmax);
     }

@@ -29,13 +29,15 @@ typedef struct head_layout {
     size_t keys, key_units, values, value_units, end;
 } head_layout;
 
-static head_layout layout_of(const fv_cpu *cpu, int head_size) {
-    const size_t rows = (size_t)cpu->row_block_capacity, steps = (size_t)fv_cpu_steps(cpu, head_size),
+static head_layout layout_of(const fv_cpu *cpu, int buffer) {
+    const fv_kernels *kernels = cpu->formats[buffer];
+    const int head_size = cpu->plan->buffers[buffer].head_size;
+    const size_t rows = (size_t)cpu->row_block_capacity, steps = (size_t)fv_steps_of(kernels, head_size),
                  slack = 16;
-    head_layout at = {.keys = rows * (1 + steps)};
+    head_layout at = {.keys = rows * fv_column_words(kernels, head_size)};
     at.key_units = at.keys + rows * steps + slack;
     at.values = at.key_units + rows;
-    at.value_units = at.values + (size_t)fv_cpu_steps(cpu, (int)rows) * fv_sum_rows(head_size) + slack;
+    at.value_units = at.values + (size_t)fv_steps_of(kernels, (int)rows) * fv_sum_rows(head_size) + slack;
     at.end = at.value_units + fv_round_up(head_size, slack) + slack;
     return at;
 }
@@ -44,8 +46,8 @@ static int head_count(const fv_buffer *buffer) {
     return buffer->width / 3 / buffer->head_size;
 }
 
-size_t fv_cpu_heads_bytes(const fv_cpu *cpu, const fv_buffer *buffer) {
-    return layout_of(cpu, buffer->head_size).end * head_count(buffer) * cpu->row_block_count *
+size_t fv_cpu_heads_bytes(const fv_cpu *cpu, int buffer) {
+    return layout_of(cpu, buffer).end * head_count(&cpu->plan->buffers[buffer]) * cpu->row_block_count *
            sizeof(fv_word);
 }
 
@@ -54,7 +56,7 @@ static const fv_row_block *row_block(const fv_cpu *cpu, int block) {
 }
 
 static fv_head_block head_block(const fv_cpu *cpu, int buffer, int head, int block) {
-    const head_layout at = layout_of(cpu, cpu->plan->buffers[buffer].head_size);
+    const head_layout at = layout_of(cpu, buffer);
     fv_word *start =
         (fv_word *)fv_cpu_data(cpu, buffer) + ((size_t)head * cpu->row_block_count + block) * at.end;
     return (fv_head_block){start,
@@ -69,9 +71,8 @@ typedef enum head_part { QUERIES, KEYS, VALUES } head_part;
 
 static void pack_head(const fv_cpu_step *work, int block, int column, float *tile) {
     const fv_cpu *cpu = work->cpu;
-    const fv_kernels *kernels = cpu->kernels;
-    const int size = work->output->head_size, steps = fv_cpu_steps(cpu, size),
-              section = work->output->width / 3;
+    const fv_kernels *kernels = cpu->formats[work->step->output];
+    const int size = work->output->head_size, section = work->output->width / 3;
     const head_part part = (head_part)(column / section);
     const fv_head_block packed = head_block(cpu, work->step->output, column % section / size, block);
 
@@ -84,13 +85,12 @@ static void pack_head(const fv_cpu_step *work, int block, int column, float *til
     }
     if (part == VALUES)
         kernels->pack_values(tile, FV_TILE_STRIDE, size, &packed);
-    for (size_t row = 0; part == KEYS && row < (size_t)packed.rows; row++)
-        kernels->pack_row(tile + row * FV_TILE_STRIDE, size, packed.keys + row * steps,
-                          packed.key_units + row);
+    if (part == KEYS)
+        kernels->pack_keys(tile, FV_TILE_STRIDE, size, &packed);
     for (int row = 0; part == QUERIES && row < packed.rows; row += kernels->panel_width)
         kernels->pack_panel(tile + (size_t)row * FV_TILE_STRIDE, FV_TILE_STRIDE,
                             FV_MIN(kernels->panel_width, packed.rows - row), size,
-                            packed.queries + (size_t)row * (1 + steps));
+                            packed.queries + row * fv_column_words(kernels, size));
 }
 
 void fv_cpu_pack_heads(const fv_cpu_step *work, int block, int first_column, int columns, float *tile) {
@@ -102,13 +102,14 @@ static void attend_block(void *context, size_t index, int thread) {
     const fv_cpu_step *work = context;
     const fv_cpu *cpu = work->cpu;
     const int head = (int)(index / cpu->row_block_count), block = (int)(index % cpu->row_block_count);
-    const int size = work->input->head_size, panel_width = cpu->kernels->panel_width;
+    const fv_kernels *kernels = cpu->formats[work->step->input];
+    const int size = work->input->head_size, panel_width = kernels->panel_width;
     const fv_row_block *own = row_block(cpu, block);
     const fv_head_block queries = head_block(cpu, work->step->input, head, block);
     fv_softmax *softmax = fv_cpu_thread_memory(cpu, thread);
     for (int other = own->segment_first; other < own->segment_end; other++) {
         const fv_head_block keys = head_block(cpu, work->step->input, head, other);
-        cpu->kernels->attend(&queries, &keys, size, other == own->segment_first, softmax);
+        kernels->attend(&queries, &keys, size, other == own->segment_first, softmax);
     }
     for (int query = 0; query < own->rows; query++) {
         const int lane = query % panel_width;

@@ -17,7 +17,8 @@ typedef struct fv_row_block {
 typedef struct fv_cpu {
     fv_runner runner;
     const fv_plan *plan;
-    const fv_kernels *kernels;
+    const fv_kernels *kernels;  /* for float32 rows */
+    const fv_kernels **formats; /* for each buffer, the table that packs it and multiplies it */
     fv_pool *pool;
     bool small_cache; /* a whole tile and its operands do not fit the second level */
 
@@ -51,29 +52,31 @@ static inline void *fv_cpu_thread_memory(const fv_cpu *cpu, int thread) {
     return cpu->thread_memory + thread * cpu->thread_bytes;
 }
 
-static inline int fv_cpu_steps(const fv_cpu *cpu, int depth) {
-    return fv_steps(depth, cpu->kernels->values_per_word, cpu->kernels->step_grain);
-}
+/* ---- formats.c and outliers.c ---- */
+
+fovea_status fv_cpu_choose_formats(fv_cpu *cpu, const fovea_settings *settings, fovea_error *error);
+/* Says for each buffer whether 8 bits are enough for it and for the weights that it meets. */
+fovea_status fv_cpu_find_byte_buffers(const fv_plan *plan, fv_pool *pool, bool *in_bytes, fovea_error *error);
 
 /* ---- weights.c: [panel, depth block] panels ---- */
 
 fovea_status fv_cpu_pack_weights(fv_cpu *cpu, fovea_error *error);
 /* Words from one panel to the next of the same depth block. */
-size_t fv_cpu_panel_stride(const fv_cpu *cpu, int depth);
+size_t fv_cpu_panel_stride(const fv_kernels *kernels, int depth);
 
 /* ---- rows.c: operands, which are [depth block, row] runs of words and then their units; light steps ---- */
 
 typedef struct fv_operand {
+    const fv_kernels *kernels;
     fv_word *words;
     float *units;
     size_t rows, run_words; /* rows with padding; words of one row in one depth block */
 } fv_operand;
 
-size_t fv_cpu_operand_bytes(const fv_cpu *cpu, const fv_buffer *buffer);
+size_t fv_cpu_operand_bytes(const fv_cpu *cpu, int buffer);
 fv_operand fv_cpu_operand(const fv_cpu *cpu, int buffer);
 /* `first_column` starts a depth block. */
-void fv_cpu_pack_run(const fv_cpu *cpu, const fv_operand *operand, int row, int first_column,
-                     const float *values, int count);
+void fv_cpu_pack_run(const fv_operand *operand, int row, int first_column, const float *values, int count);
 /* PATCHES, GATHER and NORM, and the packing that ends ATTENTION. Thread memory must hold one row. */
 void fv_cpu_run_rows(fv_cpu_step *work);
 
@@ -87,7 +90,7 @@ void fv_cpu_run_linear(const fv_cpu_step *work);
 /* ---- attention.c ---- */
 
 bool fv_cpu_cut_row_blocks(fv_cpu *cpu);
-size_t fv_cpu_heads_bytes(const fv_cpu *cpu, const fv_buffer *buffer);
+size_t fv_cpu_heads_bytes(const fv_cpu *cpu, int buffer);
 /* Takes whole heads of queries, keys or values from a tile that starts at `first_column` of the linear step.
  */
 void fv_cpu_pack_heads(const fv_cpu_step *work, int block, int first_column, int columns, float *tile);

@@ -1,11 +1,13 @@
 /* The CPU's kernel table: one for each instruction set and number format.
  *
  * Every product, attention's too, is the same register tile: a few `rows` are broadcast word by word against
- * one `panel` that is two vectors wide. A word holds one float32, or two 16-bit neighbours along the depth.
+ * one `panel` that is two vectors wide. A word holds one float32, or two or four neighbours along the depth.
  *
  * With int16 each row and each panel column has a float32 `unit`, the value of 1. Units are chosen from the
  * Euclidean norm, so that by Cauchy-Schwarz no sum can leave 32 bits. That keeps about 12 bits of every
- * value, where bf16 keeps 8, and runs on any AVX2 processor at nearly twice the rate of float32. */
+ * value, where bf16 keeps 8, and runs on any AVX2 processor at nearly twice the rate of float32.
+ *
+ * With int8 the units come from the largest value, after a rotation that flattens it. */
 #ifndef FV_CPU_KERNELS_H
 #define FV_CPU_KERNELS_H
 
@@ -31,7 +33,8 @@ static inline int fv_steps(int depth, int values_per_word, int step_grain) {
     return (int)fv_round_up(fv_ceil_div(depth, values_per_word), step_grain);
 }
 
-/* A panel is its columns' units, then [steps, panel_width] words. */
+/* A panel is its columns' units, then [steps, panel_width] words. Its steps include the table's offset_steps.
+ */
 static inline size_t fv_panel_words(int panel_width, int steps) {
     return (size_t)panel_width * (1 + (size_t)steps);
 }
@@ -58,7 +61,7 @@ static inline const fv_word *fv_panel_after(const fv_product *product, int index
 /* One head of one block of rows, packed for attention. */
 typedef struct fv_head_block {
     fv_word *queries; /* panels */
-    fv_word *keys;    /* [rows, steps] */
+    fv_word *keys;    /* [rows, steps], in the table's own order */
     float *key_units;
     fv_word *values; /* fv_sum_rows(head_size) words for each step along the rows, in the table's own order */
     float *value_units;
@@ -81,11 +84,14 @@ typedef struct fv_kernels {
     const char *name;
     fv_isa isa;
     int values_per_word, step_grain, tile_rows, panel_width;
+    int offset_steps; /* that end a panel, and cancel what was added to make the rows unsigned */
 
     /* Packers may write up to one vector past the end of a row. */
     void (*pack_row)(const float *values, int count, fv_word *words, float *unit);
     /* Each of `rows` rows of values becomes a column, and the columns after them are zeros. */
     void (*pack_panel)(const float *values, size_t stride, int rows, int depth, fv_word *panel);
+    /* May change the values. */
+    void (*pack_keys)(float *values, size_t stride, int head_size, const fv_head_block *block);
     void (*pack_values)(const float *values, size_t stride, int head_size, const fv_head_block *block);
 
     void (*multiply)(const fv_product *product);
@@ -105,9 +111,19 @@ typedef struct fv_kernels {
     void (*normalise)(float *out, const float *values, const fv_norm_step *norm);
 } fv_kernels;
 
+static inline int fv_steps_of(const fv_kernels *kernels, int depth) {
+    return fv_steps(depth, kernels->values_per_word, kernels->step_grain);
+}
+
+/* Words that a panel of one depth block takes for each column. */
+static inline size_t fv_column_words(const fv_kernels *kernels, int depth) {
+    return fv_panel_words(1, fv_steps_of(kernels, depth) + kernels->offset_steps);
+}
+
 /* Every table in this build, slowest first, ending with NULL. */
 extern const fv_kernels *const fv_all_kernels[];
 
+/* For int8 this is auto's table where no int8 table is faster. */
 const fv_kernels *fv_select_kernels(fovea_precision precision);
 
 #endif

@@ -19,8 +19,9 @@ typedef struct tile_place {
 /* Returns where `first_column` lies in the tile's first row: panels start at multiples of their width. */
 static float *multiply(const tiling *cut, const tile_place *place, int first_column, float *tile) {
     const fv_cpu *cpu = cut->work->cpu;
-    const int width = cpu->kernels->panel_width, depth = cut->work->input->width;
-    const size_t stride = fv_cpu_panel_stride(cpu, depth);
+    const fv_kernels *kernels = cut->input.kernels;
+    const int width = kernels->panel_width, depth = cut->work->input->width;
+    const size_t stride = fv_cpu_panel_stride(kernels, depth);
     const size_t offset = cpu->weight_offsets[cut->work->step - cpu->plan->steps];
     fv_product product = {
         .row_count = place->rows,
@@ -33,10 +34,11 @@ static float *multiply(const tiling *cut, const tile_place *place, int first_col
     for (int start = 0; start < depth; start += FV_DEPTH_BLOCK, run += cut->input.rows) {
         product.rows = cut->input.words + run * cut->input.run_words;
         product.row_units = cut->input.units + run;
-        product.steps = fv_cpu_steps(cpu, FV_MIN(FV_DEPTH_BLOCK, depth - start));
+        const int block_depth = FV_MIN(FV_DEPTH_BLOCK, depth - start);
+        product.steps = fv_steps_of(kernels, block_depth);
         product.accumulate = start > 0;
-        product.next_panel = product.panels + fv_panel_words(width, product.steps);
-        cpu->kernels->multiply(&product);
+        product.next_panel = product.panels + width * fv_column_words(kernels, block_depth);
+        kernels->multiply(&product);
         product.panels = product.next_panel;
     }
     return tile + first_column % width;
@@ -63,8 +65,7 @@ static void finish_operand(const fv_cpu_step *work, const tile_place *place, flo
         kernels->activate(values, bias, place->columns, work->step->linear.activation);
         if (gated)
             kernels->gate(values, gated + row * FV_TILE_STRIDE, bias + work->output->width, place->columns);
-        fv_cpu_pack_run(work->cpu, &operand, place->first_row + (int)row, place->first_column, values,
-                        place->columns);
+        fv_cpu_pack_run(&operand, place->first_row + (int)row, place->first_column, values, place->columns);
     }
 }
 
@@ -125,7 +126,7 @@ void fv_cpu_run_linear(const fv_cpu_step *work) {
                   .columns = FV_DEPTH_BLOCK, .section = linear->weights.rows / (linear->gated ? 2 : 1)};
     if (work->output->kind == FV_BUFFER_HEADS) {
         cut.section /= 3;
-        cut.columns = head_columns(work->output->head_size, cpu->kernels->panel_width);
+        cut.columns = head_columns(work->output->head_size, cut.input.kernels->panel_width);
         cut.column_tiles = (int)fv_ceil_div(cut.section, cut.columns);
         cut.row_tiles = cpu->row_block_count;
         fv_pool_run(cpu->pool, 3 * (size_t)cut.column_tiles * cut.row_tiles, run_tile, &cut);

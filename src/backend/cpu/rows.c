@@ -5,32 +5,34 @@
 
 #define TASK_ROWS 32
 
-static fv_operand operand_shape(const fv_cpu *cpu, const fv_buffer *buffer) {
+static fv_operand operand_shape(const fv_cpu *cpu, int buffer) {
+    const fv_kernels *kernels = cpu->formats[buffer];
     /* A block of rows may start anywhere, and its last tile is read whole. */
-    return (fv_operand){.rows = (size_t)cpu->job->rows[buffer->space] + cpu->kernels->tile_rows,
-                        .run_words = (size_t)fv_cpu_steps(cpu, FV_DEPTH_BLOCK)};
+    return (fv_operand){.kernels = kernels,
+                        .rows = (size_t)cpu->job->rows[cpu->plan->buffers[buffer].space] + kernels->tile_rows,
+                        .run_words = (size_t)fv_steps_of(kernels, FV_DEPTH_BLOCK)};
 }
 
-size_t fv_cpu_operand_bytes(const fv_cpu *cpu, const fv_buffer *buffer) {
+size_t fv_cpu_operand_bytes(const fv_cpu *cpu, int buffer) {
     const fv_operand shape = operand_shape(cpu, buffer);
-    return fv_ceil_div(buffer->width, FV_DEPTH_BLOCK) * shape.rows * (shape.run_words + 1) * sizeof(fv_word);
+    return fv_ceil_div(cpu->plan->buffers[buffer].width, FV_DEPTH_BLOCK) * shape.rows *
+           (shape.run_words + 1) * sizeof(fv_word);
 }
 
 fv_operand fv_cpu_operand(const fv_cpu *cpu, int buffer) {
     const fv_buffer *described = &cpu->plan->buffers[buffer];
-    fv_operand operand = operand_shape(cpu, described);
+    fv_operand operand = operand_shape(cpu, buffer);
     operand.words = fv_cpu_data(cpu, buffer);
     operand.units = (float *)fv_cpu_data(cpu, buffer) +
                     fv_ceil_div(described->width, FV_DEPTH_BLOCK) * operand.rows * operand.run_words;
     return operand;
 }
 
-void fv_cpu_pack_run(const fv_cpu *cpu, const fv_operand *operand, int row, int first_column,
-                     const float *values, int count) {
+void fv_cpu_pack_run(const fv_operand *operand, int row, int first_column, const float *values, int count) {
     size_t run = first_column / FV_DEPTH_BLOCK * operand->rows + row;
     for (int done = 0; done < count; done += FV_DEPTH_BLOCK, run += operand->rows)
-        cpu->kernels->pack_row(values + done, FV_MIN(FV_DEPTH_BLOCK, count - done),
-                               operand->words + run * operand->run_words, operand->units + run);
+        operand->kernels->pack_row(values + done, FV_MIN(FV_DEPTH_BLOCK, count - done),
+                                   operand->words + run * operand->run_words, operand->units + run);
 }
 
 static void cut_patch(const fv_cpu_step *work, int row, float *out) {
@@ -83,7 +85,7 @@ static void make_rows(void *context, size_t index, int thread) {
         default: values = (float *)cpu->attended.data + row * width;
         }
         if (packed)
-            fv_cpu_pack_run(cpu, &operand, row, 0, values, (int)width);
+            fv_cpu_pack_run(&operand, row, 0, values, (int)width);
     }
 }
 

@@ -17,8 +17,8 @@ static bool make_room(fv_cpu *cpu) {
     for (int i = 0; i < cpu->plan->buffer_count; i++) {
         const fv_buffer *buffer = &cpu->plan->buffers[i];
         const size_t bytes = buffer->kind == FV_BUFFER_FLOAT     ? float_bytes(cpu, buffer)
-                             : buffer->kind == FV_BUFFER_OPERAND ? fv_cpu_operand_bytes(cpu, buffer)
-                                                                 : fv_cpu_heads_bytes(cpu, buffer);
+                             : buffer->kind == FV_BUFFER_OPERAND ? fv_cpu_operand_bytes(cpu, i)
+                                                                 : fv_cpu_heads_bytes(cpu, i);
         cpu->slots[i].bytes = fv_round_up(bytes, CACHE_LINE);
         if (buffer->kind == FV_BUFFER_HEADS)
             attended = FV_MAX(attended, float_bytes(cpu, buffer) / 3);
@@ -62,6 +62,7 @@ static void close_cpu(fv_runner *runner) {
     fv_scratch_free(&cpu->attended);
     fv_scratch_free(&cpu->arena);
     free(cpu->slots);
+    free((void *)cpu->formats);
     free(cpu->thread_memory);
     free(cpu->weight_offsets);
     free(cpu->weights);
@@ -78,7 +79,8 @@ static bool has_small_cache(void) {
 
 fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv_pool *pool,
                          fv_runner **opened, fovea_error *error) {
-    const fv_kernels *kernels = fv_select_kernels(settings->precision);
+    const fv_kernels *kernels = fv_select_kernels(
+        settings->precision == FOVEA_PRECISION_INT8 ? FOVEA_PRECISION_AUTO : settings->precision);
     fv_cpu *cpu = malloc(sizeof *cpu);
     if (!cpu)
         return FV_NO_MEMORY(error, "the CPU backend");
@@ -98,9 +100,12 @@ fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv
     cpu->thread_memory = fv_alloc_aligned(cpu->thread_bytes * fv_pool_threads(pool));
     cpu->slots = fv_alloc_aligned(plan->buffer_count * sizeof *cpu->slots);
     cpu->weight_offsets = fv_alloc_aligned(plan->step_count * sizeof *cpu->weight_offsets);
-    const fovea_status status = cpu->thread_memory && cpu->slots && cpu->weight_offsets
-                                    ? fv_cpu_pack_weights(cpu, error)
-                                    : FV_NO_MEMORY(error, "the CPU backend");
+    cpu->formats = (const fv_kernels **)fv_alloc_aligned(plan->buffer_count * sizeof(const fv_kernels *));
+    fovea_status status = cpu->thread_memory && cpu->slots && cpu->weight_offsets && cpu->formats
+                              ? fv_cpu_choose_formats(cpu, settings, error)
+                              : FV_NO_MEMORY(error, "the CPU backend");
+    if (status == FOVEA_OK)
+        status = fv_cpu_pack_weights(cpu, error);
     if (status == FOVEA_OK)
         *opened = &cpu->runner;
     else

@@ -1,8 +1,11 @@
+#include <stdlib.h>
+#include <string.h>
+
 #include "backend/cpu/kernels.h"
 
 extern const fv_kernels fv_scalar_f32, fv_scalar_int16, fv_avx2_f32, fv_avx2_int16, fv_avxvnni_int16,
-    fv_avx512_f32, fv_avx512_int16, fv_avx512vnni_int16, fv_avx512bf16_bf16, fv_amx_bf16, fv_neon_f32,
-    fv_neon_int16;
+    fv_avx512_f32, fv_avx512_int16, fv_avx512vnni_int16, fv_avx512bf16_bf16, fv_amx_bf16, fv_avx2_int8,
+    fv_avxvnni_int8, fv_avx512vnni_int8, fv_neon_f32, fv_neon_int16;
 
 const fv_kernels *const fv_all_kernels[] = {
     &fv_scalar_f32,
@@ -10,11 +13,14 @@ const fv_kernels *const fv_all_kernels[] = {
 #if defined(__x86_64__)
     &fv_avx2_f32,
     &fv_avx2_int16,
+    &fv_avx2_int8,
     &fv_avxvnni_int16,
     &fv_avx512_f32,
     &fv_avx512_int16,
     &fv_avx512vnni_int16,
     &fv_avx512bf16_bf16,
+    &fv_avxvnni_int8,
+    &fv_avx512vnni_int8,
     &fv_amx_bf16,
 #elif defined(__aarch64__)
     &fv_neon_f32,   &fv_neon_int16,
@@ -22,18 +28,28 @@ const fv_kernels *const fv_all_kernels[] = {
     NULL,
 };
 
-/* The int16 dot product is more precise than the bf16 one, as fast on AMD, and four times as fast on Intel.
- */
-static bool is_a_step_back(fv_isa isa) {
-    return isa == FV_ISA_AVX512BF16 && !fv_isa_requested(isa);
+static bool is_a_step_back(const fv_kernels *kernels) {
+    /* This one only imitates VNNI, for tests. */
+    if (kernels->isa == FV_ISA_AVX2 && kernels->values_per_word == 4) {
+        const char *wanted = getenv("FOVEA_EMULATE_VNNI");
+        return !wanted || strcmp(wanted, "1") != 0;
+    }
+    /* The int16 dot product is more precise than the bf16 one, as fast on AMD, and four times as fast on
+     * Intel. */
+    return kernels->isa == FV_ISA_AVX512BF16 && !fv_isa_requested(kernels->isa);
+}
+
+static bool suits(const fv_kernels *kernels, fovea_precision precision) {
+    if (precision == FOVEA_PRECISION_F32)
+        return kernels->values_per_word == 1;
+    return kernels->values_per_word == 2 ||
+           (kernels->values_per_word == 4 && precision == FOVEA_PRECISION_INT8);
 }
 
 const fv_kernels *fv_select_kernels(fovea_precision precision) {
-    const int values_per_word = precision == FOVEA_PRECISION_F32 ? 1 : 2;
     const fv_kernels *best = NULL;
     for (const fv_kernels *const *each = fv_all_kernels; *each; each++)
-        if ((*each)->values_per_word == values_per_word && fv_isa_allowed((*each)->isa) &&
-            !is_a_step_back((*each)->isa))
+        if (suits(*each, precision) && fv_isa_allowed((*each)->isa) && !is_a_step_back(*each))
             best = *each;
     return best;
 }

@@ -17,20 +17,23 @@ typedef struct packing {
     size_t rows_floats;
 } packing;
 
-size_t fv_cpu_panel_stride(const fv_cpu *cpu, int depth) {
-    return cpu->kernels->panel_width * (fv_ceil_div(depth, FV_DEPTH_BLOCK) + fv_cpu_steps(cpu, depth));
+size_t fv_cpu_panel_stride(const fv_kernels *kernels, int depth) {
+    const int rest = depth % FV_DEPTH_BLOCK;
+    return kernels->panel_width * (depth / FV_DEPTH_BLOCK * fv_column_words(kernels, FV_DEPTH_BLOCK) +
+                                   (rest ? fv_column_words(kernels, rest) : 0));
 }
 
 static fovea_status pack_one(const fv_cpu *cpu, int step, int index, float *values, fovea_error *error) {
     const fv_matrix *matrix = &cpu->plan->steps[step].linear.weights;
-    const int width = cpu->kernels->panel_width, rows = FV_MIN(width, matrix->rows - index * width);
+    const fv_kernels *kernels = cpu->formats[cpu->plan->steps[step].input];
+    const int width = kernels->panel_width, rows = FV_MIN(width, matrix->rows - index * width);
     FV_TRY(fv_matrix_read(matrix, index * width, rows, values, error));
     fv_word *panel =
-        cpu->weights + cpu->weight_offsets[step] + index * fv_cpu_panel_stride(cpu, matrix->columns);
+        cpu->weights + cpu->weight_offsets[step] + index * fv_cpu_panel_stride(kernels, matrix->columns);
     for (int start = 0; start < matrix->columns; start += FV_DEPTH_BLOCK) {
         const int depth = FV_MIN(FV_DEPTH_BLOCK, matrix->columns - start);
-        cpu->kernels->pack_panel(values + start, (size_t)matrix->columns, rows, depth, panel);
-        panel += fv_panel_words(width, fv_cpu_steps(cpu, depth));
+        kernels->pack_panel(values + start, (size_t)matrix->columns, rows, depth, panel);
+        panel += width * fv_column_words(kernels, depth);
     }
     return FOVEA_OK;
 }
@@ -52,15 +55,16 @@ static size_t cut_pieces(fv_cpu *cpu, packing *work, size_t *words) {
         if (cpu->plan->steps[step].kind != FV_STEP_LINEAR)
             continue;
         const fv_matrix *matrix = &cpu->plan->steps[step].linear.weights;
-        const int panels = (int)fv_ceil_div(matrix->rows, cpu->kernels->panel_width);
-        const size_t stride = fv_cpu_panel_stride(cpu, matrix->columns);
+        const fv_kernels *kernels = cpu->formats[cpu->plan->steps[step].input];
+        const int panels = (int)fv_ceil_div(matrix->rows, kernels->panel_width);
+        const size_t stride = fv_cpu_panel_stride(kernels, matrix->columns);
         const int per_piece = (int)fv_ceil_div(TASK_BYTES, stride * sizeof(fv_word));
         for (int first = 0; first < panels; first += per_piece, count++)
             if (work->pieces)
                 work->pieces[count] = (piece){step, first, FV_MIN(per_piece, panels - first)};
         cpu->weight_offsets[step] = *words;
         *words += panels * stride;
-        work->rows_floats = FV_MAX(work->rows_floats, (size_t)cpu->kernels->panel_width * matrix->columns);
+        work->rows_floats = FV_MAX(work->rows_floats, (size_t)kernels->panel_width * matrix->columns);
     }
     return count;
 }

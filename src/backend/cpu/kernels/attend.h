@@ -49,21 +49,9 @@ static void update_softmax(fv_softmax *softmax, int query, int keys, int head_si
                            float *sum_rows) {
     for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
         const floats highest = highest_score(softmax->scores + lane, keys);
-        floats peak = first ? highest : load(softmax->peak + query + lane);
-        floats total = first ? splat(0) : load(softmax->total + query + lane);
-        if (any_larger(highest, peak)) {
-            /* Exactly 1 where the peak stays, so that a query does not depend on its neighbours. */
-            const floats raised = larger(peak, highest);
-            const floats shrink = power_of_two(peak - raised, true) / power_of_two(splat(0), true);
-            for (int row = 0; row < head_size; row++)
-                store(sum_rows + row * PANEL_WIDTH + lane,
-                      load(sum_rows + row * PANEL_WIDTH + lane) * shrink);
-            total *= shrink;
-            peak = raised;
-        }
-        total += weigh(softmax->scores + lane, keys, peak, highest, softmax->weights + lane);
-        store(softmax->peak + query + lane, peak);
-        store(softmax->total + query + lane, total);
+        const floats peak = raise_peak(softmax, query + lane, highest, head_size, first, sum_rows + lane);
+        const floats total = weigh(softmax->scores + lane, keys, peak, highest, softmax->weights + lane);
+        store(softmax->total + query + lane, load(softmax->total + query + lane) + total);
     }
 }
 

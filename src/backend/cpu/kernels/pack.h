@@ -4,7 +4,6 @@
 #define ROW_NORM 32750.0f
 #define COLUMN_NORM 65500.0f
 #define COLUMN_PEAK 32700.0f
-#define SMALLEST_UNIT 1e-18f
 
 /* A NaN passes through these into the unit, and from there into every result. */
 INLINE floats row_unit(floats squares) {
@@ -13,10 +12,6 @@ INLINE floats row_unit(floats squares) {
 
 INLINE floats column_unit(floats squares, floats peak) {
     return larger(peak * (1 / COLUMN_PEAK), square_root(squares) * (1 / COLUMN_NORM));
-}
-
-INLINE int steps_for(int depth) {
-    return fv_steps(depth, VALUES_PER_WORD, STEP_GRAIN);
 }
 
 INLINE void store_words(const float *values, int count, floats factor, fv_word *to) {
@@ -28,6 +23,12 @@ INLINE void store_words(const float *values, int count, floats factor, fv_word *
 static void pack_row(const float *values, int count, fv_word *to, float *unit) {
     *unit = HAS_UNITS ? row_unit(splat(sum_squares(values, count, 0)))[0] : 1;
     store_words(values, count, splat(1 / *unit), to);
+}
+
+static void pack_keys(float *values, size_t stride, int head_size, const fv_head_block *block) {
+    for (size_t key = 0; key < (size_t)block->rows; key++)
+        pack_row(values + key * stride, head_size, block->keys + key * steps_for(head_size),
+                 block->key_units + key);
 }
 
 INLINE float peak_of(const float *values, int count) {

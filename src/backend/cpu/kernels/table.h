@@ -4,6 +4,7 @@
 
 #define PANEL_WIDTH (2 * LANES)
 #define CACHE_LINE_WORDS 16
+#define OFFSET_STEPS (VALUES_PER_WORD == 4)
 
 #if defined(WITH_AMX)
 #undef TILE_ROWS
@@ -17,11 +18,20 @@
 
 #include "backend/cpu/kernels/functions.h"
 
-#include "backend/cpu/kernels/pack.h"
 #include "backend/cpu/kernels/rowwise.h"
+#include "backend/cpu/kernels/shared.h"
+
+#if VALUES_PER_WORD == 4
+#include "backend/cpu/kernels/pack_int8.h"
+#include "backend/cpu/kernels/product_int8.h"
+
+#include "backend/cpu/kernels/attend_int8.h"
+#else
+#include "backend/cpu/kernels/pack.h"
 #include PRODUCTS
 
 #include "backend/cpu/kernels/attend.h"
+#endif
 
 #define DEFINE_KERNELS(set, format, level)                                                                   \
     const fv_kernels fv_##set##_##format = {                                                                 \
@@ -31,8 +41,10 @@
         .step_grain = STEP_GRAIN,                                                                            \
         .tile_rows = TILE_ROWS,                                                                              \
         .panel_width = PANEL_WIDTH,                                                                          \
+        .offset_steps = OFFSET_STEPS,                                                                        \
         .pack_row = pack_row,                                                                                \
         .pack_panel = pack_panel,                                                                            \
+        .pack_keys = pack_keys,                                                                              \
         .pack_values = pack_values,                                                                          \
         .multiply = multiply,                                                                                \
         .attend = attend,                                                                                    \

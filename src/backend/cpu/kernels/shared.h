@@ -1,0 +1,39 @@
+/* What the kernels of every number format have in common. */
+
+#define SMALLEST_UNIT 1e-18f
+
+INLINE int steps_for(int depth) {
+    return fv_steps(depth, VALUES_PER_WORD, STEP_GRAIN);
+}
+
+/* Fetches some lines of the next panel, and the part of the result that a tile will add to. Returns the line
+ * after those. */
+INLINE const fv_word *prefetch_for_tile(const fv_word *ahead, size_t lines, const float *out) {
+    for (size_t line = 0; line < lines; line++, ahead += CACHE_LINE_WORDS)
+        __builtin_prefetch(ahead, 0, 2);
+    FV_UNROLL
+    for (int row = 0; row < TILE_ROWS; row++)
+        for (int line = 0; line < PANEL_WIDTH; line += CACHE_LINE_WORDS)
+            __builtin_prefetch(out + (size_t)row * FV_TILE_STRIDE + line, 0, 3);
+    return ahead;
+}
+
+/* Lifts the peaks of one vector of queries to at least `highest`, shrinks what they have summed to match, and
+ * returns them. */
+INLINE floats raise_peak(fv_softmax *softmax, int query, floats highest, int head_size, bool first,
+                         float *sum_rows) {
+    floats peak = first ? highest : load(softmax->peak + query);
+    floats total = first ? splat(0) : load(softmax->total + query);
+    if (any_larger(highest, peak)) {
+        /* Exactly 1 where the peak stays, so that a query does not depend on its neighbours. */
+        const floats raised = larger(peak, highest);
+        const floats shrink = power_of_two(peak - raised, true) / power_of_two(splat(0), true);
+        for (int row = 0; row < head_size; row++)
+            store(sum_rows + row * PANEL_WIDTH, load(sum_rows + row * PANEL_WIDTH) * shrink);
+        total *= shrink;
+        peak = raised;
+    }
+    store(softmax->peak + query, peak);
+    store(softmax->total + query, total);
+    return peak;
+}
