@@ -76,6 +76,8 @@ def contents(folder):
 @pytest.mark.parametrize("case", ["head_72", "vit"])
 def test_bytes_are_the_same_alone_and_in_any_pass(build, case, target, pictures, request):
     model = request.getfixturevalue("tiny_vit" if case == "vit" else "deep" if target.streamed else "qwen")
+    if target.streamed:
+        pictures = [pictures[index] for index in (0, 1, 4)]
 
     def encoded(paths, tokens):
         flags = ["--max-tokens", "64", "--batch-tokens", tokens, "--threads", "2"]

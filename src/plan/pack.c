@@ -27,9 +27,9 @@ fovea_status fv_pack_begin(fv_job *packed, const fv_packed_part *parts, size_t c
                            fovea_error *error) {
     const fv_job *first = parts[0].job;
     const size_t rows = (size_t)end_of(&parts[count - 1]);
-    size_t segments = count;
-    for (size_t i = 0; i < count; i++)
-        segments += (size_t)parts[i].job->segment_count;
+    size_t segments = (size_t)first->segment_count;
+    for (size_t i = 1; i < count; i++)
+        segments += 1 + (size_t)parts[i].job->segment_count;
     *packed = (fv_job){
         .canvas_width = patch_size,
         .canvas_height = (int)rows * patch_size,
