@@ -4,11 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import huggingface_hub
+import numpy as np
 import pytest
 import transformers
 from PIL import Image
 
-from support import measure, photos, reference
+from support import int8, measure, photos, reference
 
 pytestmark = pytest.mark.download
 
@@ -55,3 +56,15 @@ def test_rows_match(build, real, target, tmp_path, record_property):
         bar = measure.FLOAT32 if target.precision == "f32" else no_worse_than(real.bfloat16[index], wanted)
         checks.append(measure.check(rows, wanted, bar))
     record_property("accuracy", max(checks)[1])
+
+
+@pytest.mark.parametrize("level", int8.LEVELS)
+def test_int8_rows_match(real, level, tmp_path, record_property):
+    results, _ = int8.encode(level, real.model, real.pictures, tmp_path)
+    rows, wanted = np.concatenate(results), np.concatenate(real.float32)
+    each = measure.cosines(rows, wanted)
+    record_property("accuracy", f"int8: worst {each.min():.4f}, mean {each.mean():.5f}")
+    # The worst token has no bar: in ViT-base, rounding one kind of layer alone can send a token far off.
+    assert each.mean() >= 0.995
+    assert np.quantile(each, 0.01) >= 0.98
+    assert np.quantile(np.abs(measure.lengths(rows) / measure.lengths(wanted) - 1), 0.99) <= 0.03

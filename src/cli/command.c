@@ -15,7 +15,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"batch-tokens", 0, "N", "encode several pictures in one pass of up to N tokens"},
     {"fit", 0, "stretch|letterbox", "resize as transformers does, or as llama.cpp does"},
     {"pool", 0, "none|cls|mean", "all rows, the class token alone, or the mean of the grid"},
-    {"precision", 0, "auto|f32|int8", "auto: 16-bit products; int8: faster on some CPUs, less exact"},
+    {"precision", 0, "NAME", "auto (16-bit products), f32, or int8 (faster on CPUs with VNNI)"},
     {"threads", 0, "N", "CPU threads"},
     {"backend", 0, "NAME", "auto, cpu, vulkan or cuda"},
     {"device", 0, "LIST", "in order of preference: auto, cpu, gpu, 03:00.0, Vulkan1, CUDA0, a UUID, a name"},

@@ -46,12 +46,12 @@ def _case(folder: Path, path: Path, tower: Any, processor: Any, names: Sequence[
     return Case(path, pictures, [reference.rows(tower, processor, Image.open(file)) for file in pictures])
 
 
-def _saved(folder: Path, model: Any, processor: Any, names: Sequence[str] = PHOTOS) -> Case:
+def saved(folder: Path, model: Any, processor: Any, names: Sequence[str] = PHOTOS) -> Case:
     return _case(folder, checkpoints.save(model, processor, folder / "model"), model, processor, names)
 
 
 def qwen(folder: Path, tower: QwenTower, names: Sequence[str] = PHOTOS) -> Case:
-    return _saved(folder, checkpoints.qwen_tower(tower), checkpoints.qwen_processor(), names)
+    return saved(folder, checkpoints.qwen_tower(tower), checkpoints.qwen_processor(), names)
 
 
 def _qwen_stored_as(folder: Path, dtype: str) -> Case:
@@ -103,7 +103,7 @@ def _vit(folder: Path, classifier: bool = False) -> Case:
 
 
 def _dinov2(folder: Path, swiglu: bool = False) -> Case:
-    return _saved(folder, checkpoints.dinov2(swiglu=swiglu), checkpoints.dinov2_processor(), list(PICTURES))
+    return saved(folder, checkpoints.dinov2(swiglu=swiglu), checkpoints.dinov2_processor(), list(PICTURES))
 
 
 def _pooled(folder: Path, make: Callable[[Path], Case], pool: str, kept: slice) -> Case:

@@ -63,7 +63,7 @@ static void multiply_twice(int rows, int columns, int depth) {
         kernels->pack_panel(b[column], FV_DEPTH_BLOCK, FV_MIN(width, columns - column), depth,
                             panels + column / width * panel_words);
     fv_product product = {packed, units,   rows,  panels, panel_words, (int)fv_ceil_div(columns, width),
-                          steps,  tile[0], false, panels};
+                          steps,  tile[0], false, panels, NULL,        0};
     kernels->multiply(&product);
     product.accumulate = true;
     kernels->multiply(&product);
@@ -127,7 +127,8 @@ static void attend_in_blocks(int query_count, int key_count, int size, fv_softma
                             packed[0] + row * fv_column_words(kernels, size));
     for (int first = 0; first < key_count; first += FV_ROW_BLOCK) {
         const fv_head_block block = {NULL,      packed[1],   key_units,
-                                     packed[2], value_units, FV_MIN(FV_ROW_BLOCK, key_count - first)};
+                                     packed[2], value_units, FV_MIN(FV_ROW_BLOCK, key_count - first),
+                                     packed[1]};
         memset(packed[1], 0xff, 2 * sizeof packed[1]);
         memcpy(spoilt, keys[first], sizeof spoilt);
         kernels->pack_keys(spoilt[0], MAX_HEAD, size, &block);
@@ -182,6 +183,7 @@ static double exact_activation(double x, fv_activation activation) {
 static void activations_match_from_tiny_to_huge(void **state) {
     (void)state;
     enum { COUNT = 1003 };
+    const double allowed = kernels->values_per_word == 1 ? 5e-7 : kernels->values_per_word == 2 ? 1e-4 : 1e-3;
     static const float scales[] = {0.01f, 8, 200, 1e7f}, zeros[COUNT];
     for (int activation = FV_ACTIVATION_NONE; activation <= FV_ACTIVATION_SILU; activation++)
         for (size_t s = 0; s < FV_COUNT(scales); s++) {
@@ -191,8 +193,7 @@ static void activations_match_from_tiny_to_huge(void **state) {
             kernels->activate(after, zeros, COUNT, (fv_activation)activation);
             for (int i = 0; i < COUNT; i++) {
                 const double wanted = exact_activation(before[i], (fv_activation)activation);
-                assert_near(after[i], wanted,
-                            (kernels->values_per_word == 1 ? 5e-7 : 1e-4) * fmax(1, fabs(wanted)));
+                assert_near(after[i], wanted, allowed * fmax(1, fabs(wanted)));
             }
         }
 }

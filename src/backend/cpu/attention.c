@@ -64,7 +64,8 @@ static fv_head_block head_block(const fv_cpu *cpu, int buffer, int head, int blo
                            (float *)(start + at.key_units),
                            start + at.values,
                            (float *)(start + at.value_units),
-                           row_block(cpu, block)->rows};
+                           row_block(cpu, block)->rows,
+                           start + at.end + at.keys};
 }
 
 typedef enum head_part { QUERIES, KEYS, VALUES } head_part;
@@ -98,6 +99,37 @@ void fv_cpu_pack_heads(const fv_cpu_step *work, int block, int first_column, int
         pack_head(work, block, first_column + done, tile + done);
 }
 
+/* Sums have their queries along the lanes, and the output has them along its rows. */
+static void store_four_queries(const float *sums, size_t panel_width, const float *totals, int size,
+                               float *out, size_t stride, int queries) {
+    typedef float four __attribute__((vector_size(16), aligned(4), may_alias));
+    const four factor = 1 / *(const four *)totals;
+    int i = 0;
+    for (; queries >= 4 && i + 4 <= size; i += 4) {
+        four x[4];
+        for (int k = 0; k < 4; k++)
+            x[k] = *(const four *)(sums + (i + k) * panel_width) * factor;
+        const four ab_low = {x[0][0], x[1][0], x[0][1], x[1][1]},
+                   ab_high = {x[0][2], x[1][2], x[0][3], x[1][3]};
+        const four cd_low = {x[2][0], x[3][0], x[2][1], x[3][1]},
+                   cd_high = {x[2][2], x[3][2], x[2][3], x[3][3]};
+        *(four *)(out + i) = (four){ab_low[0], ab_low[1], cd_low[0], cd_low[1]};
+        *(four *)(out + stride + i) = (four){ab_low[2], ab_low[3], cd_low[2], cd_low[3]};
+        *(four *)(out + 2 * stride + i) = (four){ab_high[0], ab_high[1], cd_high[0], cd_high[1]};
+        *(four *)(out + 3 * stride + i) = (four){ab_high[2], ab_high[3], cd_high[2], cd_high[3]};
+    }
+    for (; i < size; i++)
+        for (int query = 0; query < FV_MIN(4, queries); query++)
+            out[query * stride + i] = sums[i * panel_width + query] * factor[query];
+}
+
+/* The rows of one head lie far apart, so the processor does not fetch them by itself. */
+static void prefetch_rows(const float *first, size_t stride, int rows, int size) {
+    for (int row = 0; row < rows; row++)
+        for (int i = 0; i < size + FV_LINE_FLOATS - 1; i += FV_LINE_FLOATS)
+            __builtin_prefetch(first + row * stride + FV_MIN(i, size - 1), 0, 2);
+}
+
 static void attend_block(void *context, size_t index, int thread) {
     const fv_cpu_step *work = context;
     const fv_cpu *cpu = work->cpu;
@@ -106,19 +138,20 @@ static void attend_block(void *context, size_t index, int thread) {
     const int size = work->input->head_size, panel_width = kernels->panel_width;
     const fv_row_block *own = row_block(cpu, block);
     const fv_head_block queries = head_block(cpu, work->step->input, head, block);
+    const size_t stride = (size_t)work->output->width;
+    float *out = (float *)cpu->attended.data + own->first_row * stride + (size_t)head * size;
     fv_softmax *softmax = fv_cpu_thread_memory(cpu, thread);
-    for (int other = own->segment_first; other < own->segment_end; other++) {
-        const fv_head_block keys = head_block(cpu, work->step->input, head, other);
-        kernels->attend(&queries, &keys, size, other == own->segment_first, softmax);
+    const int blocks = own->segment_end - own->segment_first;
+    for (int other = 0; other < blocks; other++) {
+        const fv_head_block keys = head_block(cpu, work->step->input, head, own->segment_first + other);
+        const int fetched = own->rows * other / blocks;
+        prefetch_rows(out + fetched * stride, stride, own->rows * (other + 1) / blocks - fetched, size);
+        kernels->attend(&queries, &keys, size, other == 0, softmax);
     }
-    for (int query = 0; query < own->rows; query++) {
+    for (int query = 0; query < own->rows; query += 4) {
         const int lane = query % panel_width;
-        const float *sums = softmax->sums + (query - lane) * fv_sum_rows(size) + lane;
-        float *out = (float *)cpu->attended.data + (size_t)(own->first_row + query) * work->output->width +
-                     (size_t)head * size;
-        const float factor = 1 / softmax->total[query];
-        for (size_t i = 0; i < (size_t)size; i++)
-            out[i] = sums[i * panel_width] * factor;
+        store_four_queries(softmax->sums + (query - lane) * fv_sum_rows(size) + lane, (size_t)panel_width,
+                           softmax->total + query, size, out + query * stride, stride, own->rows - query);
     }
 }
 

@@ -26,6 +26,8 @@
 /* Floats between the rows of a task's tile: a depth block of results, and part of a panel on either side. */
 #define FV_TILE_STRIDE (FV_DEPTH_BLOCK + 2 * FV_MAX_PANEL_WIDTH + 16)
 
+#define FV_LINE_FLOATS 16 /* in a cache line */
+
 typedef uint32_t fv_word;
 
 /* Words along a depth. Those that only fill up the last grain are zeros. */
@@ -51,6 +53,8 @@ typedef struct fv_product {
     float *tile;
     bool accumulate;
     const fv_word *next_panel; /* to prefetch during the last one */
+    const float *destination;  /* rows that the tile will be added to, to prefetch; or NULL */
+    size_t destination_stride;
 } fv_product;
 
 static inline const fv_word *fv_panel_after(const fv_product *product, int index) {
@@ -66,13 +70,14 @@ typedef struct fv_head_block {
     fv_word *values; /* fv_sum_rows(head_size) words for each step along the rows, in the table's own order */
     float *value_units;
     int rows;
+    const fv_word *next_keys; /* to prefetch */
 } fv_head_block;
 
 /* The running softmax of a block of queries. Queries lie along the lanes, so nothing is summed across one. */
 typedef struct fv_softmax {
     float peak[FV_ROW_BLOCK], total[FV_ROW_BLOCK];
     float scores[FV_ROW_BLOCK * FV_MAX_PANEL_WIDTH];
-    fv_word weights[(1 + FV_ROW_BLOCK) * FV_MAX_PANEL_WIDTH];
+    fv_word weights[(1 + FV_ROW_BLOCK / 4) * FV_ROW_BLOCK]; /* one panel, or with int8 those of all queries */
     float sums[]; /* for each panel of queries [fv_sum_rows(head_size), panel_width] */
 } fv_softmax;
 

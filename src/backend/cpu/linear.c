@@ -16,6 +16,12 @@ typedef struct tile_place {
     int row_tile, first_row, rows, first_column, columns;
 } tile_place;
 
+static float *destination_of(const fv_cpu_step *work, const tile_place *place) {
+    return (float *)fv_cpu_data(work->cpu, work->step->output) +
+           (size_t)place->first_row * work->output->width + work->step->linear.first_column +
+           place->first_column;
+}
+
 /* Returns where `first_column` lies in the tile's first row: panels start at multiples of their width. */
 static float *multiply(const tiling *cut, const tile_place *place, int first_column, float *tile) {
     const fv_cpu *cpu = cut->work->cpu;
@@ -29,6 +35,7 @@ static float *multiply(const tiling *cut, const tile_place *place, int first_col
         .panel_stride = stride,
         .panel_count = (int)fv_ceil_div(first_column % width + place->columns, width),
         .tile = tile,
+        .destination_stride = (size_t)cut->work->output->width,
     };
     size_t run = (size_t)place->first_row;
     for (int start = 0; start < depth; start += FV_DEPTH_BLOCK, run += cut->input.rows) {
@@ -38,6 +45,8 @@ static float *multiply(const tiling *cut, const tile_place *place, int first_col
         product.steps = fv_steps_of(kernels, block_depth);
         product.accumulate = start > 0;
         product.next_panel = product.panels + width * fv_column_words(kernels, block_depth);
+        if (start + FV_DEPTH_BLOCK >= depth && cut->work->output->kind == FV_BUFFER_FLOAT)
+            product.destination = destination_of(cut->work, place);
         kernels->multiply(&product);
         product.panels = product.next_panel;
     }
@@ -48,8 +57,7 @@ static void finish_floats(const fv_cpu_step *work, const tile_place *place, cons
     const fv_linear_step *linear = &work->step->linear;
     const size_t stride = (size_t)work->output->width;
     const float *scale = linear->scale ? linear->scale + place->first_column : NULL;
-    float *out = (float *)fv_cpu_data(work->cpu, work->step->output) + place->first_row * stride +
-                 linear->first_column + place->first_column;
+    float *out = destination_of(work, place);
     for (int row = 0; row < place->rows; row++, out += stride, tile += FV_TILE_STRIDE)
         work->cpu->kernels->store(out, tile, linear->bias + place->first_column, scale, place->columns,
                                   linear->accumulate);
@@ -57,8 +65,8 @@ static void finish_floats(const fv_cpu_step *work, const tile_place *place, cons
 
 static void finish_operand(const fv_cpu_step *work, const tile_place *place, float *tile,
                            const float *gated) {
-    const fv_kernels *kernels = work->cpu->kernels;
     const fv_operand operand = fv_cpu_operand(work->cpu, work->step->output);
+    const fv_kernels *kernels = operand.kernels;
     const float *bias = work->step->linear.bias + place->first_column;
     for (size_t row = 0; row < (size_t)place->rows; row++) {
         float *values = tile + row * FV_TILE_STRIDE;

@@ -1,31 +1,48 @@
-/* attend.h on bytes. A score's 36 dot products leave room for little else, so the softmax takes five
+/* attend.h on bytes. A score's 36 dot products leave room for little else, so the softmax takes about five
  * instructions for each vector. */
+
+#define WEIGHT_PANEL_WORDS ((1 + FV_ROW_BLOCK / VALUES_PER_WORD) * PANEL_WIDTH)
+/* Each block's weights have their own unit, so the softmax's peak may lag by this many powers of two. */
+#define PEAK_LAG 16.0f
 
 /* Sums start at the bits of ROUNDER, and so end as the float32 ROUNDER + sum with no conversion. */
 _Static_assert(FV_MAX_HEAD_SIZE * 127 * 127 < 1 << 22, "a score must stay inside ROUNDER's mantissa");
 
-static void score(const fv_head_block *keys, const fv_word *panel, int steps, float *scores,
+/* In threes, since one long chain would hold up the next tile. */
+INLINE floats highest_in_tile(ints tile[TILE_ROWS][2], int side) {
+    floats best = {0};
+    FV_UNROLL
+    for (int row = 0; row < TILE_ROWS; row += 3) {
+        const floats three =
+            larger(larger((floats)tile[row][side], (floats)tile[row + 1][side]), (floats)tile[row + 2][side]);
+        best = row ? larger(best, three) : three;
+    }
+    return best;
+}
+
+INLINE void score(const fv_head_block *keys, const fv_word *panel, const int steps, float *scores,
                   floats highest[2]) {
     const ints start[2] = {cancelled_offset(panel, steps, 0) + (ints)splat(ROUNDER),
                            cancelled_offset(panel, steps, 1) + (ints)splat(ROUNDER)};
     const fv_word *rows = keys->keys;
-    highest[0] = highest[1] = splat(0);
+    floats left_best = {0}, right_best = {0};
     for (int left = keys->rows; left > 0; left -= TILE_ROWS, rows += TILE_ROWS * steps) {
         ints tile[TILE_ROWS][2];
-        sum_bytes(TILE_ROWS, (byte_operands){rows, 1, TILE_ROWS, panel + PANEL_WIDTH, steps, false, NULL},
-                  start, tile);
-        floats best[2] = {highest[0], highest[1]};
+        start_tile(TILE_ROWS, start, tile);
+        sum_bytes(
+            TILE_ROWS,
+            (byte_operands){rows, 1, TILE_ROWS, panel + PANEL_WIDTH, steps, false, rows + TILE_ROWS * steps},
+            tile);
         FV_UNROLL
-        for (int row = 0; row < TILE_ROWS; row++) {
-            FV_UNROLL
-            for (int side = 0; side < 2; side++, scores += LANES) {
-                store(scores, (floats)tile[row][side]);
-                best[side] = larger(best[side], (floats)tile[row][side]);
-            }
+        for (int row = 0; row < TILE_ROWS; row++, scores += PANEL_WIDTH) {
+            store(scores, (floats)tile[row][0]);
+            store(scores + LANES, (floats)tile[row][1]);
         }
-        highest[0] = best[0];
-        highest[1] = best[1];
+        left_best = larger(left_best, highest_in_tile(tile, 0));
+        right_best = larger(right_best, highest_in_tile(tile, 1));
     }
+    highest[0] = left_best;
+    highest[1] = right_best;
 }
 
 /* A number read as the bits of a float32 is 2^(number / 2^23 - 127), with straight lines between the powers
@@ -41,8 +58,10 @@ INLINE words weigh_step(const float *scores, floats slope, floats intercept, con
     return join_bytes(weights);
 }
 
-/* Turns one vector of queries' scores into bytes, the highest of this block into 255. Returns their total. */
-INLINE floats weigh(const float *scores, int keys, floats unit, floats highest, fv_word *to) {
+/* Turns one vector of queries' scores into bytes, the highest of this block into 255. Returns their total.
+ * Memory is idle meanwhile, so it fetches a vector from `ahead` with each step. */
+INLINE floats weigh(const float *scores, int keys, floats unit, floats highest, fv_word *to,
+                    const fv_word *ahead) {
     /* The intercept is rounded by up to one unit of the scores, which must not make every weight 0. */
     const floats slope = smaller(unit, splat(1)) * (float)(1 << 23);
     const floats intercept = multiply_add(-highest, slope, __builtin_convertvector((ints)splat(255), floats));
@@ -53,6 +72,8 @@ INLINE floats weigh(const float *scores, int keys, floats unit, floats highest, 
                                   ? weigh_step(scores, slope, intercept, VALUES_PER_WORD)
                                   : weigh_step(scores, slope, intercept, keys);
         store(to, (floats)weights);
+        __builtin_prefetch(ahead, 0, 2);
+        ahead += LANES;
         total = add_byte_products(total, weights, ones);
     }
     return __builtin_convertvector(total, floats);
@@ -62,10 +83,11 @@ INLINE void add_value_rows(const int rows, const fv_head_block *keys, int row, c
                            int head_size, float *sum_rows) {
     const ints start[2] = {{0}};
     ints tile[TILE_ROWS][2];
+    start_tile(rows, start, tile);
     sum_bytes(rows,
               (byte_operands){keys->values + row, 1, head_size, weights + PANEL_WIDTH, steps_for(keys->rows),
-                              true, NULL},
-              start, tile);
+                              true, weights + WEIGHT_PANEL_WORDS + row * PANEL_WIDTH},
+              tile);
     store_tile(rows, tile, keys->value_units + row, weights, sum_rows + row * PANEL_WIDTH, PANEL_WIDTH, true);
 }
 
@@ -80,28 +102,39 @@ static void add_values(const fv_head_block *keys, const fv_word *weights, int he
             add_value_rows(third, keys, row, weights, head_size, sum_rows);
 }
 
+static void weigh_panel(const fv_head_block *keys, const fv_word *panel, int query, int head_size, bool first,
+                        fv_softmax *softmax, fv_word *weights) {
+    floats highest[2];
+    score(keys, panel, steps_for(head_size), softmax->scores, highest);
+    for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
+        const floats unit = load(panel + lane) * keys->key_units[0], own = highest[lane / LANES];
+        const fv_word *ahead =
+            (lane ? keys->next_keys : keys->values) + query / 2 * (FV_ROW_BLOCK / VALUES_PER_WORD);
+        const floats total =
+            weigh(softmax->scores + lane, keys->rows, unit, own, weights + PANEL_WIDTH + lane, ahead);
+        const floats top = (own - ROUNDER) * unit;
+        const floats peak = raise_peak(softmax, query + lane, first ? top : top - PEAK_LAG, head_size, first,
+                                       softmax->sums + query * fv_sum_rows(head_size) + lane);
+        const floats weight_unit = exponential(top - peak);
+        store(weights + lane, weight_unit);
+        store(softmax->total + query + lane,
+              multiply_add(total, weight_unit, load(softmax->total + query + lane)));
+    }
+}
+
+/* Keys, scores and values do not fit the first-level cache together, so all weights come first. */
 static void attend(const fv_head_block *queries, const fv_head_block *keys, int head_size, bool first,
                    fv_softmax *softmax) {
-    const int steps = steps_for(head_size);
-    const fv_word *panel = queries->queries;
-    for (int query = 0; query < queries->rows; query += PANEL_WIDTH) {
-        float *sum_rows = softmax->sums + query * fv_sum_rows(head_size);
-        if (first)
-            memset(sum_rows, 0, fv_sum_rows(head_size) * PANEL_WIDTH * sizeof *sum_rows);
-        floats highest[2];
-        score(keys, panel, steps, softmax->scores, highest);
-        for (int lane = 0; lane < PANEL_WIDTH; lane += LANES) {
-            const floats unit = load(panel + lane) * keys->key_units[0], own = highest[lane / LANES];
-            const floats total =
-                weigh(softmax->scores + lane, keys->rows, unit, own, softmax->weights + PANEL_WIDTH + lane);
-            const floats top = (own - ROUNDER) * unit;
-            const floats peak = raise_peak(softmax, query + lane, top, head_size, first, sum_rows + lane);
-            const floats weight_unit = exponential(top - peak);
-            store(softmax->weights + lane, weight_unit);
-            store(softmax->total + query + lane,
-                  multiply_add(total, weight_unit, load(softmax->total + query + lane)));
-        }
-        add_values(keys, softmax->weights, head_size, sum_rows);
-        panel += fv_panel_words(PANEL_WIDTH, steps + OFFSET_STEPS);
+    const size_t panel_words = fv_panel_words(PANEL_WIDTH, steps_for(head_size) + OFFSET_STEPS);
+    const size_t panel_sums = fv_sum_rows(head_size) * PANEL_WIDTH;
+    const int panels = (int)fv_ceil_div(queries->rows, PANEL_WIDTH);
+    if (first)
+        memset(softmax->sums, 0, panels * panel_sums * sizeof(float));
+    for (int i = 0; i < panels; i++) {
+        weigh_panel(keys, queries->queries + i * panel_words, i * PANEL_WIDTH, head_size, first, softmax,
+                    softmax->weights + i * WEIGHT_PANEL_WORDS);
     }
+    for (int i = 0; i < panels; i++)
+        add_values(keys, softmax->weights + i * WEIGHT_PANEL_WORDS, head_size,
+                   softmax->sums + i * panel_sums);
 }

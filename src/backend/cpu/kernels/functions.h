@@ -59,7 +59,15 @@ INLINE floats exponential(floats x) {
 
 /* x / (1 + 2^power) */
 INLINE floats times_sigmoid(floats x, floats power) {
+#if VALUES_PER_WORD == 4 && LANES == 16
+    /* Beside 8-bit products the activation's time counts, and these steps are fewer and shorter. */
+    power = larger(splat(LOWEST_POWER), power); /* a denormal would be slow */
+    const floats f = _mm512_reduce_ps(power, _MM_FROUND_TO_NEG_INF);
+    const floats p = multiply_add(f, multiply_add(f, splat(0.337189f), splat(0.657636f)), splat(1.001725f));
+    return x * _mm512_rcp14_ps(1.0f + _mm512_scalef_ps(p, power));
+#else
     return x / (1.0f + exponential(smaller(splat(-LOWEST_POWER), power)));
+#endif
 }
 
 /* x * Phi(x) = max(x, 0) - |x| * Phi(-|x|), and the logarithm of that tail is smooth. Error 2e-7. */

@@ -81,6 +81,9 @@ INLINE float pack_run(const float *values, int count, int offset, fv_word *to) {
 }
 
 static void pack_row(const float *values, int count, fv_word *to, float *unit) {
+    /* The next row's words follow these, and are rarely in the cache. */
+    for (int line = 0; line < FV_DEPTH_BLOCK / VALUES_PER_WORD; line += CACHE_LINE_WORDS)
+        __builtin_prefetch(to + FV_DEPTH_BLOCK / VALUES_PER_WORD + line, 0, 3);
     *unit = pack_run(values, count, BYTE_OFFSET, to);
 }
 

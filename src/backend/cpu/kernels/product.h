@@ -46,7 +46,12 @@ INLINE void multiply_panels(const fv_product *product, const bool accumulate) {
         const fv_word *ahead = fv_panel_after(product, index);
         for (size_t row = 0; row < tiles * TILE_ROWS; row += TILE_ROWS) {
             float *out = product->tile + row * FV_TILE_STRIDE + (size_t)index * PANEL_WIDTH;
-            ahead = prefetch_for_tile(ahead, lines_per_tile, out);
+            for (size_t line = 0; line < lines_per_tile; line++, ahead += CACHE_LINE_WORDS)
+                __builtin_prefetch(ahead, 0, 2);
+            FV_UNROLL
+            for (int i = 0; i < TILE_ROWS; i++)
+                for (int line = 0; line < PANEL_WIDTH; line += CACHE_LINE_WORDS)
+                    __builtin_prefetch(out + (size_t)i * FV_TILE_STRIDE + line, 0, 3);
             multiply_tile(TILE_ROWS, (tile_operands){product->rows + row * row_stride, row_stride, 1,
                                                      product->row_units + row, panel, product->steps, out,
                                                      FV_TILE_STRIDE, accumulate});

@@ -54,6 +54,7 @@ static void normalise_row(float *out, const float *values, const fv_norm_step *n
     /* An overflow must not pass as a row of zeros. */
     const float factor = isinf(variance) ? NAN : 1 / sqrtf(variance + norm->epsilon);
     FOR_VECTORS(norm->span, {
+        __builtin_prefetch(values + norm->span + at, 0, 2); /* the next row */
         const floats x = (get(values + at, lanes) - mean) * factor;
         put(out + at, multiply_add(x, get(norm->gain + at, lanes), get(norm->bias + at, lanes)), lanes);
     });

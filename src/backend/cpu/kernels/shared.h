@@ -6,18 +6,6 @@ INLINE int steps_for(int depth) {
     return fv_steps(depth, VALUES_PER_WORD, STEP_GRAIN);
 }
 
-/* Fetches some lines of the next panel, and the part of the result that a tile will add to. Returns the line
- * after those. */
-INLINE const fv_word *prefetch_for_tile(const fv_word *ahead, size_t lines, const float *out) {
-    for (size_t line = 0; line < lines; line++, ahead += CACHE_LINE_WORDS)
-        __builtin_prefetch(ahead, 0, 2);
-    FV_UNROLL
-    for (int row = 0; row < TILE_ROWS; row++)
-        for (int line = 0; line < PANEL_WIDTH; line += CACHE_LINE_WORDS)
-            __builtin_prefetch(out + (size_t)row * FV_TILE_STRIDE + line, 0, 3);
-    return ahead;
-}
-
 /* Lifts the peaks of one vector of queries to at least `highest`, shrinks what they have summed to match, and
  * returns them. */
 INLINE floats raise_peak(fv_softmax *softmax, int query, floats highest, int head_size, bool first,

@@ -3,7 +3,7 @@
 #include <math.h>
 
 #define PANEL_WIDTH (2 * LANES)
-#define CACHE_LINE_WORDS 16
+#define CACHE_LINE_WORDS FV_LINE_FLOATS
 #define OFFSET_STEPS (VALUES_PER_WORD == 4)
 
 #if defined(WITH_AMX)
