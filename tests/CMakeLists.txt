@@ -20,8 +20,6 @@ if(TARGET fovea_vulkan)
   target_link_libraries(spy_loader PRIVATE ${CMAKE_DL_LIBS})
   set_target_properties(spy_loader PROPERTIES OUTPUT_NAME vulkan SUFFIX .so.1
                                               LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/spy)
-else()
-  list(FILTER sources EXCLUDE REGEX "/vulkan_[^/]*$")
 endif()
 foreach(source ${sources})
   fovea_test_program(${source})

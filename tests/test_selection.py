@@ -174,3 +174,16 @@ def test_the_worker_lists_and_names_cards(fovea, spy, model):
     done = fovea(*flags, program="strata-vision", CARDS=f"{APU};{TWINS}")
     assert (done.stdout.split()[0], cards_opened(spy)) == ("READY", [1])
     assert re.fullmatch(".* Twin .*0000:03:00.0.*\n", done.stderr)
+
+
+# ---- Cards that CUDA cannot serve ----
+
+
+@pytest.mark.parametrize(("capability", "lacks"), [(61, "compute capability 7.5"), (86, "a driver for CUDA")])
+def test_an_old_card_or_driver_goes_to_vulkan(fovea, encode, spy, capability, lacks):
+    if "cuda" not in fovea("--version").stdout.split():
+        pytest.skip("this build has no CUDA backend")
+    old = {"CARDS": TWINS, "env": {"MOCK_CUDA": f"0000:06:00.0,{capability},Twin"}}
+    assert encode(**old) == ""
+    assert cards_opened(spy) == [1]
+    assert lacks in encode("--device", "CUDA0", status=3, **old)

@@ -156,7 +156,7 @@ def test_a_big_picture_is_cut_into_submissions(fovea, encode, spy, small):
     steps, submissions = spy.count("CmdDispatch"), spy.count("QueueSubmit")
     # Attention takes 11 GFLOP here. The first picture's submissions hold 10; the next one's follow its speed.
     big = [picture(Path(name), 33 * 32, 33 * 32) for name in ("first.png", "next.png")]
-    arguments = ["-m", small, "--max-tokens", 33 * 33]
+    arguments = ["-m", small, "--max-tokens", 33 * 33, "--batch-tokens", 1]
     Path("out").mkdir()
     assert fovea("encode", *arguments, *big, "-o", "out").returncode == 0
     dispatches = [groups for _, groups, _ in spy.calls("CmdDispatch")]

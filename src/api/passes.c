@@ -172,7 +172,8 @@ static fovea_status try_pass(call *owner, fv_member *members, size_t count, bool
     const double prepared = fv_milliseconds();
     FV_TRY(
         encoder->runner->run(encoder->runner, job, canvas, &self.values, encoder->step_milliseconds, error));
-    check_finite(&self);
+    if (!encoder->runner->is_finite)
+        check_finite(&self);
     add_stages(&self, prepared - start, fv_milliseconds() - prepared);
     share_out(&self);
     return FOVEA_OK;

@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "api/devices.h"
-#include "backend/backend.h"
+#include "backend/gpu/runner.h"
 #include "base/arith.h"
 #include "device/host.h"
 #include "device/nvml.h"

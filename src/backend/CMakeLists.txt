@@ -1,7 +1,12 @@
 add_subdirectory(cpu)
+add_subdirectory(gpu)
 add_subdirectory(vulkan)
+add_subdirectory(cuda)
 
 fovea_module(backend table.c)
 if(TARGET fovea_vulkan)
   target_compile_definitions(fovea_backend PRIVATE FOVEA_HAS_VULKAN)
+endif()
+if(TARGET fovea_cuda)
+  target_compile_definitions(fovea_backend PRIVATE FOVEA_HAS_CUDA)
 endif()

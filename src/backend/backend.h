@@ -16,6 +16,7 @@ struct fv_runner {
                         double *step_milliseconds, fovea_error *error);
     void (*close)(fv_runner *runner);
     fovea_encoder_info info;
+    bool is_finite; /* the last result is known to be, so the host need not look */
 };
 
 /* The plan and the pool outlive the runner. */
@@ -32,17 +33,5 @@ typedef struct fv_target {
     bool least_room; /* stream all that can be, however much seems free */
     bool ran_out;    /* set when opening fails because the device refused memory */
 } fv_target;
-
-typedef struct fv_gpu_backend {
-    void (*list)(fv_listing *listing);
-    /* Device memory with every weight resident, and with all streamed. */
-    fovea_status (*need)(const fv_plan *plan, fovea_precision precision, size_t *resident, size_t *streamed,
-                         fovea_error *error);
-    fovea_status (*open)(const fv_plan *plan, const fovea_settings *settings, fv_target *target,
-                         fv_pool *pool, fv_runner **opened, fovea_error *error);
-} fv_gpu_backend;
-
-/* NULL if this build lacks it. */
-const fv_gpu_backend *fv_find_gpu_backend(fovea_backend api);
 
 #endif

@@ -40,7 +40,7 @@ static fovea_status read_options(benchmark *bench, fovea_error *error) {
         return FV_MISUSE(error, "runs must be a whole number from 1 to %d, not \"%s\"", FV_MAX_RUNS, runs);
     fovea_default_settings(&bench->settings);
     bench->settings.max_tokens = 0;
-    bench->settings.profile = 1;
+    bench->settings.profile = !fv_argument(arguments, "no-parts");
     FV_TRY(fv_apply_settings(arguments, &bench->settings, error));
     const char *list = fv_argument(arguments, "tokens");
     if (list || !bench->settings.max_tokens)
@@ -180,6 +180,7 @@ const fv_command fv_bench_command = {
             {"model", 'm', "MODEL", FV_MODEL_HELP},
             {"tokens", 0, "LIST", "token limits; default --max-tokens, or else " DEFAULT_TOKENS},
             {"runs", 0, "N", "timed runs after one to warm up; default 5"},
+            {"no-parts", 0, NULL, "do not time the tower's parts, which slows a GPU down"},
             {"json", 0, NULL, "print JSON"},
         },
     .takes_settings = true,

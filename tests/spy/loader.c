@@ -119,7 +119,8 @@ static void spy_GetPhysicalDeviceMemoryProperties2(VkPhysicalDevice device,
             .memoryTypes = {{VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT | VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT |
                                  VK_MEMORY_PROPERTY_HOST_COHERENT_BIT,
                              0}},
-            .memoryHeapCount = 1};
+            .memoryHeapCount = 1,
+            .memoryHeaps = {{0, VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}}};
     const char *mib = getenv("SPY_HEAP_MIB");
     VkPhysicalDeviceMemoryBudgetPropertiesEXT *budget = memory->pNext;
     for (uint32_t i = 0; mib && i < memory->memoryProperties.memoryHeapCount; i++) {

@@ -1,6 +1,7 @@
 """The ways to run fovea. Every accuracy test runs on each of TARGETS."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import commands, vulkan
+from support import commands, cuda, vulkan
 from support.measure import Rows
 
 # FOVEA_CPU's levels, and the flag in /proc/cpuinfo that each needs.
@@ -37,6 +38,7 @@ class Target:
     required: bool = False  # being missing is then an error
     cases: frozenset[str] | None = None  # the only ones it takes
     tier: int = 0  # of Vulkan
+    cuda_kernels: str = ""  # a pattern for their name
     streamed: bool = False  # within the least budget that the model allows
 
     def takes(self, case: str | None) -> bool:
@@ -64,6 +66,9 @@ class Target:
         if self.tier:
             vulkan.assert_layers_silent(done)
             assert f" on {vulkan.device().name} (tier {min(self.tier, top_tier)}," in done.stderr
+        if self.cuda_kernels:
+            assert re.search(rf" on {re.escape(cuda.device().name)} \({self.cuda_kernels},", done.stderr)
+        if self.tier or self.cuda_kernels:
             assert ("float32" in done.stderr) == (self.precision == "f32"), done.stderr
             assert ("streaming weights" in done.stderr) == self.streamed, done.stderr
         return [np.load(folder / f"{picture.stem}.npy") for picture in pictures]
@@ -98,6 +103,10 @@ def _vulkan_target(
     )
 
 
+def _cuda_target(name: str, kernels: str, *flags: str) -> Target:
+    return Target(name, (*cuda.FLAGS, *flags), missing=cuda.device().missing, cuda_kernels=kernels)
+
+
 DINOV2 = "facebook/dinov2-small"
 # A software device spends its time compiling, so it gets the cases that differ in their shaders, and those
 # that stress the same shaders with other values.
@@ -121,4 +130,11 @@ TARGETS += [
         ),
         streamed=True,
     ),
+]
+TARGETS += [
+    _cuda_target("cuda-auto", "CUDA tier [123]"),
+    _cuda_target("cuda2-auto", "CUDA tier [12]", "--cuda-tier", "2"),
+    _cuda_target("cuda1-auto", "CUDA tier 1", "--cuda-tier", "1"),
+    replace(_cuda_target("cuda-f32", "CUDA"), precision="f32"),
+    replace(_cuda_target("cuda-streamed", "CUDA tier [123]"), cases=STREAMED_CASES, streamed=True),
 ]

@@ -98,7 +98,7 @@ static void messages_list_what_is_valid(void **state) {
     assert_refused("pool", "", "none, cls or mean");
     assert_refused("precision", "int4", "auto, f32 or int8");
     assert_refused("device", "", "empty");
-    assert_refused("colour", "red", "vulkan-tier or vram-budget");
+    assert_refused("colour", "red", "vulkan-tier, cuda-tier or vram-budget");
     assert_refused(NULL, "1", "a name");
     assert_refused("threads", NULL, "a value");
 }

@@ -32,9 +32,8 @@ else()
   set(matrix_shaders 1)
 endif()
 
-fovea_module(vulkan api.c cache.c constants.c device.c engine.c facts.c inputs.c launch.c layout.c listing.c memory.c narrow.c
-  pipelines.c probe.c residency.c run.c runner.c shaders.c tuning.c weights.c)
-fovea_isa_sources(fovea_vulkan avx2 narrow_avx2.c)
+fovea_module(vulkan api.c cache.c device.c engine.c facts.c launch.c listing.c memory.c
+  pipelines.c probe.c run.c shaders.c tuning.c weights.c)
 target_include_directories(fovea_vulkan SYSTEM PUBLIC ${FOVEA_VULKAN_HEADERS})
 target_include_directories(fovea_vulkan PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_compile_definitions(fovea_vulkan PRIVATE FOVEA_MATRIX_SHADERS=${matrix_shaders})

@@ -20,25 +20,27 @@ static fv_vk_kernel linear_kernel(fv_vk_kernel kernel, const fv_linear_step *lin
         c->ending = linear->gated ? ENDING_GATE : ENDING_ACTIVATE;
     } else {
         c->ending = linear->accumulate ? ENDING_ACCUMULATE : ENDING_STORE;
-        c->aligned = (output->width | linear->weights.rows | linear->first_column) % FV_VK_CHUNK == 0;
+        c->aligned = (output->width | linear->weights.rows | linear->first_column) % FV_GPU_CHUNK == 0;
     }
     return kernel;
 }
 
 fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int index, int size) {
-    const fv_step *step = &engine->plan->steps[index];
-    const fv_buffer *output = &engine->plan->buffers[step->output];
+    const fv_step *step = &engine->base.plan->steps[index];
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
     const fv_vk_constants *product = &engine->tuning.linear[size].constants;
     fv_vk_constants c = {
         .threads = ROW_THREADS, .wide = product->wide, .slab_chunks = product->slab_chunks, .head_chunks = 1};
     switch (step->kind) {
     case FV_STEP_PATCHES: c.size = (uint32_t)step->patches.size; return (fv_vk_kernel){FV_VK_PATCHES, c};
-    case FV_STEP_GATHER: c.aligned = output->width % FV_VK_CHUNK == 0; return (fv_vk_kernel){FV_VK_GATHER, c};
+    case FV_STEP_GATHER:
+        c.aligned = output->width % FV_GPU_CHUNK == 0;
+        return (fv_vk_kernel){FV_VK_GATHER, c};
     case FV_STEP_NORM:
         c.size = (uint32_t)step->norm.span;
-        c.aligned = c.size % FV_VK_CHUNK == 0;
+        c.aligned = c.size % FV_GPU_CHUNK == 0;
         c.to_operand = output->kind == FV_BUFFER_OPERAND;
-        while (c.threads < MAX_NORM_THREADS && c.threads * NORM_CHUNKS_PER_THREAD * FV_VK_CHUNK < c.size)
+        while (c.threads < MAX_NORM_THREADS && c.threads * NORM_CHUNKS_PER_THREAD * FV_GPU_CHUNK < c.size)
             c.threads *= 2;
         return (fv_vk_kernel){FV_VK_NORM, c};
     case FV_STEP_LINEAR: return linear_kernel(engine->tuning.linear[size], &step->linear, output);
@@ -57,11 +59,11 @@ static uint32_t bits_of(float value) {
     memcpy((launch).arguments.words + 3, (uint32_t[]){__VA_ARGS__}, sizeof((uint32_t[]){__VA_ARGS__}))
 
 fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job *job) {
-    const fv_step *step = &engine->plan->steps[index];
-    const fv_buffer *output = &engine->plan->buffers[step->output];
-    const fv_vk_layout *layout = &engine->layout;
-    const fv_vk_step_layout *own = &layout->steps[index];
-    const fv_vk_columns *columns = &layout->columns[step->output];
+    const fv_step *step = &engine->base.plan->steps[index];
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    const fv_gpu_layout *layout = &engine->base.layout;
+    const fv_gpu_step_layout *own = &layout->steps[index];
+    const fv_gpu_columns *columns = &layout->columns[step->output];
     const uint32_t rows = (uint32_t)job->rows[output->space], runs = (uint32_t)(output->width / columns->run);
     const int size = (size_t)rows * own->columns >= engine->tuning.many_results ? FV_VK_MANY : FV_VK_FEW;
     const fv_vk_pipeline *pipeline = &engine->pipelines.each[engine->steps[index].pipelines[size]];
@@ -71,7 +73,7 @@ fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job
                            1,
                            rows,
                            1,
-                           {{0, rows, (uint32_t)fv_round_up(rows, FV_VK_ROW_GRAIN)},
+                           {{0, rows, (uint32_t)fv_round_up(rows, FV_GPU_ROW_GRAIN)},
                             engine->steps[index].input,
                             engine->steps[index].weights}};
     switch (step->kind) {
@@ -88,14 +90,14 @@ fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job
     case FV_STEP_LINEAR:
         launch.x = (uint32_t)fv_ceil_div(own->columns, c->tile_columns);
         launch.y = (uint32_t)fv_ceil_div(rows, c->tile_rows);
-        SET_ARGUMENTS(launch, own->depth / FV_VK_CHUNK / c->slab_chunks, own->weight_rows, own->columns,
+        SET_ARGUMENTS(launch, own->depth / FV_GPU_CHUNK / c->slab_chunks, own->weight_rows, own->columns,
                       output->width, step->linear.first_column, step->linear.rotary ? runs / 3 * 2 : 0,
-                      layout->rotary.offset / FV_VK_QUAD_BYTES, bits_of(engine->steps[index].output_factor));
+                      layout->rotary.offset / FV_GPU_QUAD_BYTES, bits_of(own->output_factor));
         break;
     case FV_STEP_ATTENTION:
-        launch.y = (uint32_t)engine->tile_count;
+        launch.y = (uint32_t)engine->inputs.tile_count;
         launch.z = runs;
-        SET_ARGUMENTS(launch, runs, layout->tiles.offset / FV_VK_QUAD_BYTES, columns->chunks);
+        SET_ARGUMENTS(launch, runs, layout->tiles.offset / FV_GPU_QUAD_BYTES, columns->chunks);
         break;
     }
     return launch;

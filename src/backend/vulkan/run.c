@@ -16,10 +16,10 @@ typedef struct recording {
     VkCommandBuffer commands;
     uint64_t after; /* the transfer that this submission needs */
     double flop, flop_limit;
-    int next_to_send;                   /* group */
-    uint64_t filled[FV_VK_MAX_SLOTS];   /* the transfer that last filled each slot */
-    uint64_t released[FV_VK_MAX_SLOTS]; /* the compute submission that last read it */
-    bool occupied[FV_VK_MAX_SLOTS];     /* by a group whose steps are not submitted yet */
+    int next_to_send;                    /* group */
+    uint64_t filled[FV_GPU_MAX_SLOTS];   /* the transfer that last filled each slot */
+    uint64_t released[FV_GPU_MAX_SLOTS]; /* the compute submission that last read it */
+    bool occupied[FV_GPU_MAX_SLOTS];     /* by a group whose steps are not submitted yet */
 } recording;
 
 void fv_vk_barrier(const fv_vk_api *vk, VkCommandBuffer commands, bool to_host) {
@@ -49,25 +49,18 @@ fovea_status fv_vk_send(fv_vk_device *device, const fv_vk_buffer *from, const fv
     return fv_vk_submit(device, &device->transfer, after, error);
 }
 
-int fv_vk_slot_of(const fv_vk_layout *layout, int group) {
-    int before = 0;
-    for (int i = 0; i < group; i++)
-        before += layout->groups[i].streamed;
-    return before % layout->slot_count;
-}
-
 /* A copy is submitted only after the work that it waits for, so one queue for both cannot deadlock. */
 static fovea_status send_ahead(recording *r, fovea_error *error) {
     fv_vk_engine *engine = r->engine;
-    for (; r->next_to_send < engine->layout.group_count; r->next_to_send++) {
-        const fv_vk_group *group = &engine->layout.groups[r->next_to_send];
+    for (; r->next_to_send < engine->base.layout.group_count; r->next_to_send++) {
+        const fv_gpu_group *group = &engine->base.layout.groups[r->next_to_send];
         if (!group->streamed)
             continue;
-        const int slot = fv_vk_slot_of(&engine->layout, r->next_to_send);
+        const int slot = fv_gpu_slot_of(&engine->base.layout, r->next_to_send);
         if (r->occupied[slot])
             break;
         FV_TRY(fv_vk_send(&engine->device, &engine->groups[r->next_to_send], &engine->slots[slot],
-                          group->bytes - FV_VK_SLACK, r->released[slot], error));
+                          group->bytes - FV_GPU_SLACK, r->released[slot], error));
         r->filled[slot] = engine->device.transfer.submitted;
         r->occupied[slot] = true;
     }
@@ -92,7 +85,7 @@ static fovea_status record_step(recording *r, int step, const fv_job *job, fovea
     const fv_vk_engine *engine = r->engine;
     const fv_vk_api *vk = &engine->vk;
     fv_vk_launch launch = fv_vk_launch_of(engine, step, job);
-    const double flop = fv_step_flop(engine->plan, &engine->plan->steps[step], job);
+    const double flop = fv_step_flop(engine->base.plan, &engine->base.plan->steps[step], job);
     const size_t parts =
         (size_t)fmax(ceil(flop / r->flop_limit), (double)fv_ceil_div(launch.y, MAX_WORKGROUPS));
     const uint32_t part = (uint32_t)fv_ceil_div(launch.y, parts);
@@ -117,9 +110,9 @@ static fovea_status record_step(recording *r, int step, const fv_job *job, fovea
 }
 
 static fovea_status record_group(recording *r, int index, const fv_job *job, fovea_error *error) {
-    const fv_vk_layout *layout = &r->engine->layout;
-    const fv_vk_group *group = &layout->groups[index];
-    const int slot = group->streamed ? fv_vk_slot_of(layout, index) : 0;
+    const fv_gpu_layout *layout = &r->engine->base.layout;
+    const fv_gpu_group *group = &layout->groups[index];
+    const int slot = group->streamed ? fv_gpu_slot_of(layout, index) : 0;
     if (group->streamed)
         r->after = r->filled[slot];
     for (int step = group->first_step; step < group->end_step; step++)
@@ -136,8 +129,8 @@ static fovea_status record_group(recording *r, int index, const fv_job *job, fov
 
 static void record_result(const recording *r, const fv_job *job) {
     const fv_vk_engine *engine = r->engine;
-    const fv_buffer *result = &engine->plan->buffers[engine->plan->result];
-    const VkBufferCopy copy = {engine->layout.slots[engine->plan->result].offset, 0,
+    const fv_buffer *result = &engine->base.plan->buffers[engine->base.plan->result];
+    const VkBufferCopy copy = {engine->base.layout.slots[engine->base.plan->result].offset, 0,
                                (size_t)job->rows[result->space] * result->width * sizeof(float)};
     fv_vk_barrier(&engine->vk, r->commands, false);
     engine->vk.CmdCopyBuffer(r->commands, engine->arena.handle, engine->result.handle, 1, &copy);
@@ -147,7 +140,7 @@ static void record_result(const recording *r, const fv_job *job) {
 static fovea_status read_timestamps(const fv_vk_engine *engine, double *step_milliseconds,
                                     fovea_error *error) {
     const uint64_t mask = UINT64_MAX >> (64 - engine->device.timestamp_bits);
-    for (int step = 0; step < engine->plan->step_count; step++) {
+    for (int step = 0; step < engine->base.plan->step_count; step++) {
         uint64_t ticks[2];
         VK_TRY(engine->vk.GetQueryPoolResults(engine->device.handle, engine->timestamps, (uint32_t)step, 2,
                                               sizeof ticks, ticks, sizeof *ticks,
@@ -159,8 +152,19 @@ static fovea_status read_timestamps(const fv_vk_engine *engine, double *step_mil
     return FOVEA_OK;
 }
 
-fovea_status fv_vk_run(fv_vk_engine *engine, const fv_job *job, const uint8_t *canvas,
+static void record_inputs(const recording *r, const fv_job *job, const uint8_t *canvas) {
+    fv_vk_engine *engine = r->engine;
+    fv_gpu_stage(&engine->inputs, &engine->base.layout, job, canvas, engine->base.pool);
+    for (int i = 0; i < engine->inputs.changed_count; i++) {
+        const fv_gpu_range range = engine->inputs.changed[i];
+        engine->vk.CmdCopyBuffer(r->commands, engine->staged_job.handle, engine->job.handle, 1,
+                                 &(VkBufferCopy){range.offset, range.offset, range.bytes});
+    }
+}
+
+fovea_status fv_vk_run(fv_gpu_engine *base, const fv_job *job, const uint8_t *canvas,
                        double *step_milliseconds, fovea_error *error) {
+    fv_vk_engine *engine = (fv_vk_engine *)base;
     fv_vk_device *device = &engine->device;
     const double start = fv_milliseconds();
     /* The first submission also waits for whatever was sent before, which makes it visible. */
@@ -168,23 +172,23 @@ fovea_status fv_vk_run(fv_vk_engine *engine, const fv_job *job, const uint8_t *c
         .engine = engine,
         .after = device->transfer.submitted,
         .flop_limit = fmax(SMALLEST_SUBMISSION_FLOP, engine->flop_per_millisecond * SUBMISSION_MILLISECONDS)};
-    for (int slot = 0; slot < FV_VK_MAX_SLOTS; slot++)
+    for (int slot = 0; slot < FV_GPU_MAX_SLOTS; slot++)
         r.released[slot] = device->compute.submitted;
     FV_TRY(send_ahead(&r, error));
     FV_TRY(fv_vk_begin(device, &device->compute, &r.commands, error));
     if (engine->timestamps)
         engine->vk.CmdResetQueryPool(r.commands, engine->timestamps, 0,
-                                     (uint32_t)engine->plan->step_count + 1);
-    fv_vk_send_inputs(engine, job, canvas, r.commands);
+                                     (uint32_t)engine->base.plan->step_count + 1);
+    record_inputs(&r, job, canvas);
     fv_vk_barrier(&engine->vk, r.commands, false);
     stamp(&r, 0);
-    for (int group = 0; group < engine->layout.group_count; group++)
+    for (int group = 0; group < engine->base.layout.group_count; group++)
         FV_TRY(record_group(&r, group, job, error));
     record_result(&r, job);
     FV_TRY(fv_vk_submit(device, &device->compute, r.after, error));
     FV_TRY(fv_vk_wait(device, &device->compute, device->compute.submitted, error));
 
-    engine->flop_per_millisecond = fv_plan_flop(engine->plan, job) / (fv_milliseconds() - start);
+    engine->flop_per_millisecond = fv_plan_flop(engine->base.plan, job) / (fv_milliseconds() - start);
     return step_milliseconds && engine->timestamps ? read_timestamps(engine, step_milliseconds, error)
                                                    : FOVEA_OK;
 }

@@ -4,7 +4,7 @@
 
 #include <stdio.h>
 
-#include "backend/vulkan/layout.h"
+#include "backend/gpu/layout.h"
 
 #define NVIDIA 0x10de
 #define INTEL 0x8086
@@ -24,7 +24,7 @@ static uint32_t head_chunks_of(const fv_plan *plan) {
     int size = 1;
     for (int i = 0; i < plan->buffer_count; i++)
         size = FV_MAX(size, plan->buffers[i].head_size);
-    return (uint32_t)fv_vk_chunks(size);
+    return (uint32_t)fv_gpu_chunks(size);
 }
 
 /* A matrix row for each lane at least. RDNA holds matrices with the least waste at 32, and Intel at 16. */
@@ -40,7 +40,7 @@ int fv_vk_best_tier(const fv_vk_facts *facts, const fv_plan *plan, const fovea_s
     if (facts->matrix_m && facts->matrix_m <= subgroup && subgroup <= 64 &&
         settings->precision != FOVEA_PRECISION_F32)
         tier =
-            facts->has_mma_shapes && subgroup == 32 && head_chunks_of(plan) * FV_VK_CHUNK <= MAX_MATRIX_HEAD
+            facts->has_mma_shapes && subgroup == 32 && head_chunks_of(plan) * FV_GPU_CHUNK <= MAX_MATRIX_HEAD
                 ? 3
                 : 2;
     if (settings->vulkan_tier)
@@ -50,11 +50,11 @@ int fv_vk_best_tier(const fv_vk_facts *facts, const fv_plan *plan, const fovea_s
 
 static fv_vk_kernel plain_attention(const fv_vk_facts *facts, fv_vk_constants shared) {
     shared.threads = 128;
-    shared.part_rows = has_few_registers(facts) || shared.head_chunks * FV_VK_CHUNK > MAX_QUAD_HEAD ? 2 : 4;
+    shared.part_rows = has_few_registers(facts) || shared.head_chunks * FV_GPU_CHUNK > MAX_QUAD_HEAD ? 2 : 4;
     shared.tile_rows = shared.threads / 4 * shared.part_rows;
     shared.step_keys = 4;
     shared.subgroup = 0;
-    const uint32_t key_bytes = 2 * (2 * shared.head_chunks + 2) * FV_VK_QUAD_BYTES;
+    const uint32_t key_bytes = 2 * (2 * shared.head_chunks + 2) * FV_GPU_QUAD_BYTES;
     for (shared.tile_keys = 32;
          shared.tile_keys * key_bytes > facts->properties.limits.maxComputeSharedMemorySize;)
         shared.tile_keys /= 2;
@@ -87,8 +87,8 @@ static fv_vk_kernel tiled(fv_vk_shader shader, fv_vk_constants shared, uint32_t 
 /* An upper bound on what attention_matrix.comp declares. */
 static uint32_t attention_shared_bytes(const fv_vk_constants *c) {
     const uint32_t staged = FV_MAX(2 * c->tile_keys, c->tile_rows) * (c->head_chunks + 2);
-    return (staged + c->tile_rows / c->part_rows * c->m * (c->step_keys / FV_VK_CHUNK + 1)) *
-           FV_VK_QUAD_BYTES;
+    return (staged + c->tile_rows / c->part_rows * c->m * (c->step_keys / FV_GPU_CHUNK + 1)) *
+           FV_GPU_QUAD_BYTES;
 }
 
 static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_tuning *tuning) {
@@ -114,7 +114,7 @@ static void tune_matrix(const fv_vk_facts *facts, fv_vk_constants shared, fv_vk_
         tuning->attention = tiled(FV_VK_ATTENTION_MATRIX, shared, subgroups * shared.m, keys, shared.m, keys);
         *(keys > 32 ? &keys : &subgroups) /= 2;
     } while (subgroups && attention_shared_bytes(&tuning->attention.constants) > room);
-    if (shared.head_chunks * FV_VK_CHUNK > MAX_MATRIX_HEAD || !facts->has_half_sums)
+    if (shared.head_chunks * FV_GPU_CHUNK > MAX_MATRIX_HEAD || !facts->has_half_sums)
         tuning->attention = plain_attention(facts, shared);
     snprintf(tuning->name, sizeof tuning->name, "tier 2, %ux%ux%u matrices", shared.m, shared.n, shared.k);
 }

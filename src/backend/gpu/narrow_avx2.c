@@ -1,7 +1,7 @@
 #include <immintrin.h>
 #include <math.h>
 
-#include "backend/vulkan/narrow.h"
+#include "backend/gpu/narrow.h"
 
 static float norm(const float *values, size_t count) {
     __m256 chains[4] = {{0}};

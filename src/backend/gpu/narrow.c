@@ -1,4 +1,4 @@
-#include "backend/vulkan/narrow.h"
+#include "backend/gpu/narrow.h"
 
 #include <math.h>
 

@@ -1,4 +1,4 @@
-#include "backend/vulkan/layout.h"
+#include "backend/gpu/layout.h"
 
 #include <stdlib.h>
 
@@ -7,13 +7,13 @@
 /* The largest offset alignment that Vulkan allows a device to ask for. */
 #define ALIGNMENT 256
 
-static fv_vk_range append(size_t *end, size_t bytes) {
-    const fv_vk_range range = {*end, fv_round_up(bytes, ALIGNMENT)};
+static fv_gpu_range append(size_t *end, size_t bytes) {
+    const fv_gpu_range range = {*end, fv_round_up(bytes, ALIGNMENT)};
     *end += range.bytes;
     return range;
 }
 
-static fv_vk_columns columns_of(const fv_plan *plan, const fv_step *step) {
+static fv_gpu_columns columns_of(const fv_plan *plan, const fv_step *step) {
     const fv_buffer *output = &plan->buffers[step->output];
     int run = output->width;
     if (output->kind == FV_BUFFER_HEADS)
@@ -22,49 +22,49 @@ static fv_vk_columns columns_of(const fv_plan *plan, const fv_step *step) {
         run = plan->buffers[step->input].head_size;
     else if (step->kind == FV_STEP_NORM)
         run = step->norm.span;
-    fv_vk_columns columns = {run, fv_vk_chunks(run), output->width / run * fv_vk_chunks(run)};
+    fv_gpu_columns columns = {run, fv_gpu_chunks(run), output->width / run * fv_gpu_chunks(run)};
     if (output->kind == FV_BUFFER_OPERAND)
-        columns.chunks = (int)fv_round_up(columns.chunks, FV_VK_GRAIN / FV_VK_CHUNK);
+        columns.chunks = (int)fv_round_up(columns.chunks, FV_GPU_GRAIN / FV_GPU_CHUNK);
     return columns;
 }
 
-static void place_buffers(const fv_plan *plan, fv_vk_layout *layout) {
+static void place_buffers(const fv_plan *plan, fv_gpu_layout *layout) {
     for (int i = 0; i < plan->step_count; i++)
         layout->columns[plan->steps[i].output] = columns_of(plan, &plan->steps[i]);
     for (int i = 0; i < plan->buffer_count; i++) {
         const fv_buffer *buffer = &plan->buffers[i];
         const size_t rows = (size_t)plan->max_rows[buffer->space];
-        const size_t packed = fv_round_up(rows, FV_VK_ROW_GRAIN) * layout->columns[i].chunks * FV_VK_CHUNK *
+        const size_t packed = fv_round_up(rows, FV_GPU_ROW_GRAIN) * layout->columns[i].chunks * FV_GPU_CHUNK *
                               layout->value_bytes;
         layout->slots[i].bytes = fv_round_up(
-            buffer->kind == FV_BUFFER_FLOAT ? rows * buffer->width * sizeof(float) : packed + FV_VK_SLACK,
+            buffer->kind == FV_BUFFER_FLOAT ? rows * buffer->width * sizeof(float) : packed + FV_GPU_SLACK,
             ALIGNMENT);
     }
     layout->arena_bytes = fv_arena_place(plan, layout->slots);
 }
 
-static void size_weights(const fv_plan *plan, const fv_step *step, fv_vk_layout *layout,
-                         fv_vk_step_layout *own) {
+static void size_weights(const fv_plan *plan, const fv_step *step, fv_gpu_layout *layout,
+                         fv_gpu_step_layout *own) {
     const int chunks =
         plan->buffers[step->output].kind == FV_BUFFER_FLOAT ? 0 : layout->columns[step->output].chunks;
-    own->columns = chunks ? chunks * FV_VK_CHUNK * (step->linear.gated ? 2 : 1) : step->linear.weights.rows;
-    own->weight_rows = (int)fv_round_up(own->columns, FV_VK_GRAIN);
-    own->depth = layout->columns[step->input].chunks * FV_VK_CHUNK;
+    own->columns = chunks ? chunks * FV_GPU_CHUNK * (step->linear.gated ? 2 : 1) : step->linear.weights.rows;
+    own->weight_rows = (int)fv_round_up(own->columns, FV_GPU_GRAIN);
+    own->depth = layout->columns[step->input].chunks * FV_GPU_CHUNK;
     own->weights.bytes = (size_t)own->weight_rows * own->depth * layout->value_bytes;
-    layout->largest_group = FV_MAX(layout->largest_group, own->weights.bytes + FV_VK_SLACK);
+    layout->largest_group = FV_MAX(layout->largest_group, own->weights.bytes + FV_GPU_SLACK);
 }
 
-static size_t constant_floats(const fv_plan *plan, const fv_step *step, const fv_vk_step_layout *own) {
+static size_t constant_floats(const fv_plan *plan, const fv_step *step, const fv_gpu_step_layout *own) {
     switch (step->kind) {
     case FV_STEP_GATHER:
-        return step->gather.table_rows * fv_round_up(plan->buffers[step->output].width, FV_VK_CHUNK);
-    case FV_STEP_NORM: return 2 * fv_round_up(step->norm.span, FV_VK_CHUNK);
+        return step->gather.table_rows * fv_round_up(plan->buffers[step->output].width, FV_GPU_CHUNK);
+    case FV_STEP_NORM: return 2 * fv_round_up(step->norm.span, FV_GPU_CHUNK);
     case FV_STEP_LINEAR: return 2 * (size_t)own->weight_rows;
     default: return 0;
     }
 }
 
-static void place_steps(const fv_plan *plan, fv_vk_layout *layout) {
+static void place_steps(const fv_plan *plan, fv_gpu_layout *layout) {
     for (int i = 0; i < plan->step_count; i++) {
         const fv_step *step = &plan->steps[i];
         if (step->kind == FV_STEP_LINEAR)
@@ -76,38 +76,38 @@ static void place_steps(const fv_plan *plan, fv_vk_layout *layout) {
         layout->steps[i].constants =
             append(&layout->constants_bytes, constant_floats(plan, step, &layout->steps[i]) * sizeof(float));
     }
-    layout->constants_bytes += FV_VK_SLACK;
+    layout->constants_bytes += FV_GPU_SLACK;
 }
 
 /* No group is larger than the largest matrix, which sets the size of a slot anyway. */
-static void form_groups(const fv_plan *plan, fv_vk_layout *layout) {
-    fv_vk_group *group = NULL;
+static void form_groups(const fv_plan *plan, fv_gpu_layout *layout) {
+    fv_gpu_group *group = NULL;
     for (int i = 0; i < plan->step_count; i++) {
-        fv_vk_step_layout *own = &layout->steps[i];
+        fv_gpu_step_layout *own = &layout->steps[i];
         if (!group || group->bytes + own->weights.bytes > layout->largest_group) {
             group = &layout->groups[layout->group_count++];
-            *group = (fv_vk_group){.first_step = i, .bytes = FV_VK_SLACK};
+            *group = (fv_gpu_group){.first_step = i, .bytes = FV_GPU_SLACK};
         }
         own->group = layout->group_count - 1;
-        own->weights.offset = group->bytes - FV_VK_SLACK;
+        own->weights.offset = group->bytes - FV_GPU_SLACK;
         group->bytes += own->weights.bytes;
         group->end_step = i + 1;
     }
 }
 
-static void place_job(const fv_plan *plan, fv_vk_layout *layout) {
+static void place_job(const fv_plan *plan, fv_gpu_layout *layout) {
     const size_t rows = (size_t)plan->max_rows[FV_SPACE_PATCHES];
     size_t end = 0;
     layout->patches = append(&end, rows * sizeof(fv_patch));
     layout->taps = append(&end, rows * layout->tap_count * sizeof(fv_tap));
-    layout->rotary = append(&end, rows * fv_round_up(layout->head_size, FV_VK_CHUNK) * sizeof(float));
-    layout->tiles = append(&end, rows * FV_VK_QUAD_BYTES);
+    layout->rotary = append(&end, rows * fv_round_up(layout->head_size, FV_GPU_CHUNK) * sizeof(float));
+    layout->tiles = append(&end, rows * FV_GPU_QUAD_BYTES);
     layout->canvas = append(&end, 3 * plan->max_canvas_pixels);
 }
 
-fovea_status fv_vk_lay_out(const fv_plan *plan, fovea_precision precision, fv_vk_layout *layout,
-                           fovea_error *error) {
-    *layout = (fv_vk_layout){
+fovea_status fv_gpu_lay_out(const fv_plan *plan, fovea_precision precision, fv_gpu_layout *layout,
+                            fovea_error *error) {
+    *layout = (fv_gpu_layout){
         .value_bytes = precision == FOVEA_PRECISION_F32 ? 4 : 2,
         .columns = calloc(plan->buffer_count, sizeof *layout->columns),
         .slots = calloc(plan->buffer_count, sizeof *layout->slots),
@@ -123,10 +123,10 @@ fovea_status fv_vk_lay_out(const fv_plan *plan, fovea_precision precision, fv_vk
     return FOVEA_OK;
 }
 
-void fv_vk_layout_free(fv_vk_layout *layout) {
+void fv_gpu_layout_free(fv_gpu_layout *layout) {
     free(layout->columns);
     free(layout->slots);
     free(layout->steps);
     free(layout->groups);
-    *layout = (fv_vk_layout){0};
+    *layout = (fv_gpu_layout){0};
 }

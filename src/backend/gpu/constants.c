@@ -6,8 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/vulkan/engine.h"
-#include "backend/vulkan/range.h"
+#include "backend/gpu/packer.h"
+#include "backend/gpu/range.h"
 
 #define LOG2_E 1.4426950408889634
 
@@ -25,20 +25,20 @@ typedef struct writing {
 } writing;
 
 static bounds bounded_by(double peak, int width) {
-    return (bounds){peak, peak * sqrt(width), fv_vk_factor_for(peak)};
+    return (bounds){peak, peak * sqrt(width), fv_gpu_factor_for(peak)};
 }
 
 /* For each chunk, its scales and then its biases. */
 static void set_affine(float *to, int column, double scale, double bias) {
-    float *at = to + 2 * (size_t)(column - column % FV_VK_CHUNK) + column % FV_VK_CHUNK;
+    float *at = to + 2 * (size_t)(column - column % FV_GPU_CHUNK) + column % FV_GPU_CHUNK;
     at[0] = (float)scale;
-    at[FV_VK_CHUNK] = (float)bias;
+    at[FV_GPU_CHUNK] = (float)bias;
 }
 
 static void write_table(const writing *w) {
     const size_t width = (size_t)w->buffer->width;
     for (size_t row = 0; row < (size_t)w->step->gather.table_rows; row++)
-        memcpy(w->to + row * fv_round_up(width, FV_VK_CHUNK), w->step->gather.table + row * width,
+        memcpy(w->to + row * fv_round_up(width, FV_GPU_CHUNK), w->step->gather.table + row * width,
                width * sizeof(float));
 }
 
@@ -59,12 +59,12 @@ static bounds write_norm(const writing *w) {
     return out;
 }
 
-static double peak_of(const writing *w, const fv_vk_row_facts *row) {
+static double peak_of(const writing *w, const fv_gpu_row_facts *row) {
     return row->source < 0 ? 0 : row->norm * w->input->length + fabsf(w->step->linear.bias[row->source]);
 }
 
 /* No activation is larger than its argument. */
-static bounds bound_operand(const writing *w, const fv_vk_row_facts *rows, int count) {
+static bounds bound_operand(const writing *w, const fv_gpu_row_facts *rows, int count) {
     const int stride = w->step->linear.gated ? 2 : 1;
     double peak = 0;
     for (int i = 0; i < count; i += stride)
@@ -72,19 +72,19 @@ static bounds bound_operand(const writing *w, const fv_vk_row_facts *rows, int c
     return bounded_by(peak, w->buffer->width);
 }
 
-static int part_of(const writing *w, const fv_vk_row_facts *row) {
+static int part_of(const writing *w, const fv_gpu_row_facts *row) {
     return w->buffer->kind == FV_BUFFER_HEADS ? row->source / (w->buffer->width / 3) : 0;
 }
 
 /* Scores must come out unscaled, so queries and keys get opposite factors that make their bounds alike. Only
  * scores in the billions could then overflow, and those give an error, not a wrong row. */
-static bounds bound_heads(const writing *w, const fv_vk_row_facts *rows, int count, double factors[3]) {
+static bounds bound_heads(const writing *w, const fv_gpu_row_facts *rows, int count, double factors[3]) {
     double peaks[3] = {0};
     for (int i = 0; i < count; i++)
         if (rows[i].source >= 0)
             peaks[part_of(w, rows + i)] = fmax(peaks[part_of(w, rows + i)], peak_of(w, rows + i));
     const double softmax_scale = LOG2_E / sqrt(w->buffer->head_size);
-    const double ratio = (double)fv_vk_factor_for(peaks[0] * softmax_scale) / fv_vk_factor_for(peaks[1]);
+    const double ratio = (double)fv_gpu_factor_for(peaks[0] * softmax_scale) / fv_gpu_factor_for(peaks[1]);
     const double balance = exp2(floor(log2(ratio) / 2));
     const bounds values = bounded_by(peaks[2], w->buffer->width / 3);
     factors[0] = softmax_scale * balance;
@@ -93,7 +93,7 @@ static bounds bound_heads(const writing *w, const fv_vk_row_facts *rows, int cou
     return values;
 }
 
-static bounds write_linear(const writing *w, const fv_vk_row_facts *rows, int count) {
+static bounds write_linear(const writing *w, const fv_gpu_row_facts *rows, int count) {
     const fv_linear_step *linear = &w->step->linear;
     double factors[3] = {1, 1, 1};
     bounds out = {.factor = 1};
@@ -111,9 +111,9 @@ static bounds write_linear(const writing *w, const fv_vk_row_facts *rows, int co
     return out;
 }
 
-fovea_status fv_vk_write_constants(fv_vk_engine *engine, fv_vk_row_facts *const *rows,
-                                   unsigned char *constants, fovea_error *error) {
-    const fv_plan *plan = engine->plan;
+fovea_status fv_gpu_write_constants(const fv_gpu_packer *packer, unsigned char *constants,
+                                    fovea_error *error) {
+    const fv_plan *plan = packer->plan;
     bounds *known = calloc(plan->buffer_count, sizeof *known);
     if (!known)
         return FV_NO_MEMORY(error, "the weights' scales");
@@ -121,7 +121,7 @@ fovea_status fv_vk_write_constants(fv_vk_engine *engine, fv_vk_row_facts *const 
         const fv_step *step = &plan->steps[i];
         const writing w = {step, &plan->buffers[step->output],
                            &known[step->input == FV_NO_BUFFER ? step->output : step->input],
-                           (void *)(constants + engine->layout.steps[i].constants.offset)};
+                           (void *)(constants + packer->layout->steps[i].constants.offset)};
         bounds *out = &known[step->output];
         switch (step->kind) {
         case FV_STEP_PATCHES:
@@ -129,10 +129,12 @@ fovea_status fv_vk_write_constants(fv_vk_engine *engine, fv_vk_row_facts *const 
             break;
         case FV_STEP_GATHER: write_table(&w); break;
         case FV_STEP_NORM: *out = write_norm(&w); break;
-        case FV_STEP_LINEAR: *out = write_linear(&w, rows[i], engine->layout.steps[i].weight_rows); break;
+        case FV_STEP_LINEAR:
+            *out = write_linear(&w, packer->rows[i], packer->layout->steps[i].weight_rows);
+            break;
         case FV_STEP_ATTENTION: *out = *w.input; break; /* an average of values */
         }
-        engine->steps[i].output_factor = out->factor;
+        packer->layout->steps[i].output_factor = out->factor;
     }
     free(known);
     return FOVEA_OK;

@@ -1,7 +1,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 
-#include "backend/vulkan/layout.h"
+#include "backend/gpu/layout.h"
 
 #include <cmocka.h>
 
@@ -19,7 +19,7 @@ typedef struct tower {
     fv_buffer buffers[BUFFER_COUNT];
     fv_step steps[NORM + 6 * BLOCKS];
     fv_plan plan;
-    fv_vk_layout layout;
+    fv_gpu_layout layout;
 } tower;
 
 static void add(tower *t, fv_step_kind kind, int input, int output) {
@@ -60,7 +60,7 @@ static void lay_out(tower *t, fovea_precision precision) {
         add(t, FV_STEP_LINEAR, NORMED, GATED);
         add(t, FV_STEP_LINEAR, GATED, RESIDUAL);
     }
-    assert_int_equal(fv_vk_lay_out(&t->plan, precision, &t->layout, NULL), FOVEA_OK);
+    assert_int_equal(fv_gpu_lay_out(&t->plan, precision, &t->layout, NULL), FOVEA_OK);
 }
 
 static void assert_matrix(const tower *t, int step, int rows, int depth, size_t value_bytes) {
@@ -79,7 +79,7 @@ static void matrices_are_padded(void **state) {
         assert_matrix(&t, PROJECT, 448, 512, bytes);   /* 21 of them */
         assert_matrix(&t, UP, 4096, 448, bytes);
         assert_matrix(&t, DOWN, 448, 2048, bytes);
-        fv_vk_layout_free(&t.layout);
+        fv_gpu_layout_free(&t.layout);
     }
 }
 
@@ -87,37 +87,37 @@ static void groups_and_constants_hold_every_step_apart(void **state) {
     (void)state;
     tower t;
     lay_out(&t, FOVEA_PRECISION_AUTO);
-    assert_int_equal(t.layout.largest_group, t.layout.steps[UP].weights.bytes + FV_VK_SLACK);
+    assert_int_equal(t.layout.largest_group, t.layout.steps[UP].weights.bytes + FV_GPU_SLACK);
     int step = 0;
     size_t constants_end = 0;
     for (int index = 0; index < t.layout.group_count; index++) {
-        const fv_vk_group *group = &t.layout.groups[index];
+        const fv_gpu_group *group = &t.layout.groups[index];
         assert_int_equal(group->first_step, step);
         size_t end = 0;
         for (; step < group->end_step; step++) {
-            const fv_vk_step_layout *own = &t.layout.steps[step];
+            const fv_gpu_step_layout *own = &t.layout.steps[step];
             assert_int_equal(own->group, index);
             assert_int_equal((own->weights.offset | own->constants.offset) % 256, 0);
             assert_true(own->weights.offset >= end && own->constants.offset >= constants_end);
             end = own->weights.offset + own->weights.bytes;
             constants_end = own->constants.offset + own->constants.bytes;
         }
-        assert_in_range(group->bytes, end + FV_VK_SLACK, t.layout.largest_group);
+        assert_in_range(group->bytes, end + FV_GPU_SLACK, t.layout.largest_group);
     }
     assert_int_equal(step, t.plan.step_count);
-    assert_true(constants_end + FV_VK_SLACK <= t.layout.constants_bytes);
-    fv_vk_layout_free(&t.layout);
+    assert_true(constants_end + FV_GPU_SLACK <= t.layout.constants_bytes);
+    fv_gpu_layout_free(&t.layout);
 }
 
 static size_t pages(size_t bytes) {
-    return fv_round_up(bytes, FV_VK_PAGE);
+    return fv_round_up(bytes, FV_GPU_PAGE);
 }
 
-static void assert_full_but_within(const fv_vk_layout *layout, size_t limit) {
+static void assert_full_but_within(const fv_gpu_layout *layout, size_t limit) {
     size_t used = pages(layout->arena_bytes) + pages(layout->constants_bytes) +
-                  pages(fv_vk_job_bytes(layout)) + layout->slot_count * pages(layout->largest_group);
+                  pages(fv_gpu_job_bytes(layout)) + layout->slot_count * pages(layout->largest_group);
     size_t smallest_streamed = SIZE_MAX;
-    for (const fv_vk_group *group = layout->groups; group < layout->groups + layout->group_count; group++)
+    for (const fv_gpu_group *group = layout->groups; group < layout->groups + layout->group_count; group++)
         if (group->streamed)
             smallest_streamed = FV_MIN(smallest_streamed, pages(group->bytes));
         else
@@ -131,24 +131,25 @@ static void every_limit_is_kept_and_used(void **state) {
     (void)state;
     tower t;
     lay_out(&t, FOVEA_PRECISION_AUTO);
-    const size_t least = fv_vk_streamed_need(&t.layout), most = fv_vk_resident_need(&t.layout);
+    const size_t least = fv_gpu_streamed_need(&t.layout), most = fv_gpu_resident_need(&t.layout);
     assert_true(least < most / 2);
-    assert_false(fv_vk_fit(&t.layout, least - 1));
-    for (size_t limit = least; limit <= most + FV_VK_PAGE; limit += FV_VK_PAGE / 2) {
-        fv_vk_layout_free(&t.layout);
+    assert_false(fv_gpu_fit(&t.layout, least - 1));
+    for (size_t limit = least; limit <= most + FV_GPU_PAGE; limit += FV_GPU_PAGE / 2) {
+        fv_gpu_layout_free(&t.layout);
         lay_out(&t, FOVEA_PRECISION_AUTO);
-        assert_true(fv_vk_fit(&t.layout, limit));
+        assert_true(fv_gpu_fit(&t.layout, limit));
         assert_int_equal(t.layout.slot_count == 0, limit >= most);
         assert_full_but_within(&t.layout, limit);
     }
-    fv_vk_layout_free(&t.layout);
+    fv_gpu_layout_free(&t.layout);
 }
 
 static void streamed_groups_are_spread_over_the_tower(void **state) {
     (void)state;
     tower t;
     lay_out(&t, FOVEA_PRECISION_AUTO);
-    assert_true(fv_vk_fit(&t.layout, (fv_vk_streamed_need(&t.layout) + fv_vk_resident_need(&t.layout)) / 2));
+    assert_true(
+        fv_gpu_fit(&t.layout, (fv_gpu_streamed_need(&t.layout) + fv_gpu_resident_need(&t.layout)) / 2));
     size_t thirds[3] = {0}, total = 0;
     for (int i = 0; i < t.layout.group_count; i++) {
         const size_t bytes = t.layout.groups[i].streamed ? t.layout.groups[i].bytes : 0;
@@ -157,7 +158,7 @@ static void streamed_groups_are_spread_over_the_tower(void **state) {
     }
     for (int i = 0; i < 3; i++)
         assert_in_range(thirds[i], total / 5 + 1, total / 2);
-    fv_vk_layout_free(&t.layout);
+    fv_gpu_layout_free(&t.layout);
 }
 
 int main(void) {

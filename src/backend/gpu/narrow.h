@@ -1,6 +1,6 @@
 /* A row of weights to float16. */
-#ifndef FV_VULKAN_NARROW_H
-#define FV_VULKAN_NARROW_H
+#ifndef FV_GPU_NARROW_H
+#define FV_GPU_NARROW_H
 
 #include <stddef.h>
 #include <stdint.h>

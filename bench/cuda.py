@@ -1,0 +1,111 @@
+"""Measures the CUDA backend on the reference tower, beside compiled PyTorch."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import inputs
+import timing
+from support import mtmd
+
+SIZES = (300, 768, 4096)
+RUNS = 15
+FOLDER_PICTURES = 1000
+
+
+class Bench:
+    def __init__(self, build: Path, cache: Path) -> None:
+        self.fovea, self.cache = str(build / "fovea"), cache
+        self.model = str(inputs.gguf_file(cache, "reference", "BF16"))
+
+    def cases(self, *flags: str) -> list[dict[str, Any]]:
+        command = [self.fovea, "bench", "--json", "--backend", "cuda", "-m", self.model, *flags]
+        cases: list[dict[str, Any]] = json.loads(subprocess.check_output(command))["cases"]
+        return cases
+
+    def tower(self, tokens: int, *flags: str) -> tuple[str, float]:
+        photo = str(inputs.picture(self.cache, tokens))
+        [case] = self.cases(photo, "--tokens", str(tokens), "--runs", str(RUNS), "--no-parts", *flags)
+        return case["kernels"], case["stages"]["tower"]["ms"]
+
+    def towers(self) -> None:
+        for tier in ("3", "2", "1"):
+            for tokens in SIZES if tier == "3" else SIZES[:2]:
+                print("{}: {:.2f} ms".format(*self.tower(tokens, "--cuda-tier", tier)), f"at {tokens} tokens")
+        print("{}: {:.2f} ms at 768 tokens".format(*self.tower(768, "--precision", "f32")))
+        print("{}: {:.2f} ms at 1024 tokens".format(*self.tower(1024)))
+        print("{}: {:.2f} ms at 1024 tokens within 256 MiB".format(*self.tower(1024, "--vram-budget", "256")))
+        for case in self.cases("--tokens", ",".join(map(str, SIZES))):
+            parts = (f"{name} {part['ms']:.2f}" for name, part in case["tower"].items())
+            print(f"  {case['grid']['tokens']} tokens, step by step: {', '.join(parts)}")
+
+    def file_to_file(self) -> None:
+        with timing.started([self.fovea, "worker", "--gpu", "--mmproj", self.model]) as worker:
+            for tokens in SIZES:
+                times = [1000 * worker.encode(inputs.picture(self.cache, tokens)) for _ in range(1 + RUNS)]
+                print(
+                    f"{tokens} tokens: {median(times[1:]):.1f} ms file to file, the first time {times[0]:.1f}"
+                )
+
+    def first_rows(self) -> None:
+        """With the default device, so with the survey of all drivers."""
+        command = [self.fovea, "encode", "-m", self.model, str(inputs.picture(self.cache, 768))]
+        times = []
+        for _ in range(5):
+            start = time.perf_counter()
+            with subprocess.Popen(
+                [*command, "-o", "/dev/stdout", "--format", "sve"], stdout=subprocess.PIPE
+            ) as run:
+                assert run.stdout
+                assert run.stdout.read(1 << 20)
+                times.append(time.perf_counter() - start)
+                run.stdout.read()
+        print(f"Start to first rows: {median(times):.2f} s, at most {max(times):.2f}")
+
+    def folder(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            photos = [Path(folder, f"{index}.jpg") for index in range(FOLDER_PICTURES)]
+            for photo in photos:
+                photo.write_bytes(inputs.picture(self.cache, 300).read_bytes())
+            for backend in ("cuda", "vulkan"):
+                command = [
+                    self.fovea,
+                    "encode",
+                    "-v",
+                    "--backend",
+                    backend,
+                    "-m",
+                    self.model,
+                    "-o",
+                    "/dev/null",
+                ]
+                done = subprocess.run([*command, *photos], capture_output=True, text=True)
+                print(f"A folder of 640x480 JPEGs, {backend}: {done.stderr.splitlines()[-1]}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
+    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
+    options = parser.parse_args()
+    bench = Bench(options.build.resolve(), options.cache.resolve())
+    bench.towers()
+    bench.file_to_file()
+    bench.first_rows()
+    bench.folder()
+
+    import torch_graph  # last, since PyTorch keeps the card's memory
+
+    for tokens in SIZES:
+        milliseconds = torch_graph.tower_milliseconds(torch_graph.Shape(), tokens, RUNS)
+        print(f"PyTorch, compiled: {milliseconds:.2f} ms at {tokens} tokens")
+
+
+if __name__ == "__main__":
+    main()

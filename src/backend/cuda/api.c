@@ -1,0 +1,39 @@
+#include "backend/cuda/api.h"
+
+#include <dlfcn.h>
+#include <string.h>
+
+#include "device/listing.h"
+
+#define TEXT_OF(name) #name
+#define MAJOR(version) ((version) / 1000)
+
+static bool find(void *library, const char *name, void *function) {
+    void *symbol = dlsym(library, name);
+    memcpy(function, &symbol, sizeof symbol);
+    return symbol != NULL;
+}
+
+/* The library is never closed: it leaves threads behind. */
+fovea_status fv_cuda_api_open(fv_cuda_api *cu, fovea_error *error) {
+    void *library = dlopen(FV_CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
+    bool complete = library != NULL;
+#define FV_FIND(name) complete = complete && find(library, TEXT_OF(name), &cu->name);
+    FV_CUDA_FUNCTIONS(FV_FIND)
+    int version = 0;
+    if (!complete || cu->cuDriverGetVersion(&version) != CUDA_SUCCESS || MAJOR(version) < MAJOR(CUDA_VERSION))
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "a driver for CUDA %d.%d", MAJOR(CUDA_VERSION),
+                       CUDA_VERSION % 1000 / 10);
+    return FOVEA_OK;
+}
+
+fovea_status fv_cuda_check(const fv_cuda_api *cu, CUresult result, const char *doing, fovea_error *error) {
+    if (result == CUDA_SUCCESS)
+        return FOVEA_OK;
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the GPU ran out of memory while %s", doing);
+    const char *text = NULL;
+    cu->cuGetErrorString(result, &text);
+    return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "CUDA error %d (%s) while %s", (int)result,
+                   text ? text : "unknown", doing);
+}

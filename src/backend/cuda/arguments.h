@@ -1,0 +1,109 @@
+/* What the host and the kernels agree on. It is both C and CUDA C++.
+ *
+ * Operands, heads and weights are made of cores: 8 rows by 8 columns, contiguous, which is what wgmma and
+ * ldmatrix read without bank conflicts and what a warp writes at once.
+ *
+ *     operands, weights   [slab of 64 columns, row / 8, chunk, row % 8, 8]
+ *     heads               [head, row / 8, chunk, row % 8, 8]
+ *
+ * The rows that fill up the last core hold finite values, since attention reads whole cores.
+ *
+ * So a tile of any height is one contiguous piece, and no picture size needs a tensor map of its own.
+ */
+#ifndef FV_CUDA_ARGUMENTS_H
+#define FV_CUDA_ARGUMENTS_H
+
+#include <stdint.h>
+
+#define FV_CUDA_CORE 8
+#define FV_CUDA_SLAB 64
+#define FV_CUDA_THREADS 256 /* in a block, but for norms and on Hopper */
+/* Within 16 rows, weights are ordered so that a thread's sums are four neighbouring columns. */
+#define FV_CUDA_SHUFFLED(row) ((row) / 16 * 16 + (row) % 4 / 2 * 8 + (row) % 16 / 4 * 2 + (row) % 2)
+
+/* A pointer to the kernels: given __cvta_global_to_generic of a number, nvcc 13.0 may never finish. */
+#ifdef __CUDACC__
+typedef unsigned char *fv_cuda_address;
+#else
+typedef uint64_t fv_cuda_address;
+#endif
+
+typedef struct fv_cuda_buffers {
+    fv_cuda_address input, output, constants;
+    uint32_t rows, padded_rows; /* the latter a multiple of FV_CUDA_CORE */
+    uint32_t columns;           /* that are written in a row, with padding */
+} fv_cuda_buffers;
+
+typedef struct fv_cuda_patches {
+    fv_cuda_buffers on;
+    fv_cuda_address corners;
+    uint32_t size, canvas_width;
+} fv_cuda_patches;
+
+typedef struct fv_cuda_gather {
+    fv_cuda_buffers on;
+    fv_cuda_address taps;
+    uint32_t tap_count;
+} fv_cuda_gather;
+
+typedef struct fv_cuda_norm {
+    fv_cuda_buffers on;
+    uint32_t span, to_floats;
+    float epsilon;
+} fv_cuda_norm;
+
+/* The quick norm keeps this many columns in each warp's registers. */
+#define FV_CUDA_NORM_WARP_COLUMNS 128
+
+typedef struct fv_cuda_linear {
+    fv_cuda_buffers on;
+    fv_cuda_address weights, rotary;
+    uint32_t slabs, weight_rows, column_tiles, tiles;
+    uint32_t width, accumulate; /* to floats; `output` includes the first column */
+    uint32_t head_size, per_head_size,
+        turned_columns; /* to heads, with padding; the second is 2^32 / the first */
+    /* To an operand: half_factor * x * (1 + tanh(x * (c0 + c1 * x^2 + c2 * x^4) + c3)). */
+    float half_factor, curve[4];
+    uint32_t activation;
+} fv_cuda_linear;
+
+typedef struct fv_cuda_attention {
+    fv_cuda_buffers on;
+    fv_cuda_address tiles, zeros;
+    uint32_t tile_count, heads, head_chunks;
+} fv_cuda_attention;
+
+/* Copies the result to the host, and sets `*not_finite` there if it is not. */
+typedef struct fv_cuda_delivery {
+    fv_cuda_address from, to, not_finite;
+    uint32_t count;
+} fv_cuda_delivery;
+
+/* What follows a product. */
+#define FV_CUDA_ENDINGS(X, ...)                                                                              \
+    X(floats, __VA_ARGS__) X(operand, __VA_ARGS__) X(gated, __VA_ARGS__) X(heads, __VA_ARGS__)
+
+/* ---- Plain kernels: float32 operands, and shapes that the others do not take ---- */
+
+#define FV_CUDA_PLAIN_TILE 64 /* a product's rows and columns, and attention's queries */
+#define FV_CUDA_PLAIN_SMALL_HEAD 96
+#define FV_CUDA_PLAIN_LARGE_LANES 16 /* threads for each query of a larger head, in place of 4 */
+
+/* ---- mma.sync ---- */
+
+#define FV_CUDA_MMA_TILE 128 /* likewise */
+
+/* ---- Hopper ---- */
+
+#define FV_CUDA_GROUP_THREADS 128
+#define FV_CUDA_GROUP_ROWS 64
+#define FV_CUDA_HOPPER_SHARED_BYTES (227 * 1024)
+#define FV_CUDA_ATTENTION_GROUPS 3
+
+/* A product's tiles: warpgroups, blocks of 64 rows in each, and columns. */
+// clang-format off
+#define FV_CUDA_HOPPER_TILES(X) \
+    X(2, 1, 96) X(2, 1, 128) X(2, 1, 144) X(3, 1, 128) X(3, 1, 144) X(3, 1, 176) X(2, 2, 144) X(2, 2, 176)
+// clang-format on
+
+#endif

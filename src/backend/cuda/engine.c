@@ -1,0 +1,151 @@
+/* Opening and closing. The engine shares the card's primary context with any other user of CUDA in the
+ * process, and leaves the calling thread's current context as it found it. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "backend/cuda/engine.h"
+#include "base/clock.h"
+
+static void list(fv_listing *listing) {
+    fv_list_cuda(listing);
+    fv_cuda_api cu;
+    fovea_error lacking;
+    if (!listing->count || fv_cuda_api_open(&cu, &lacking) == FOVEA_OK)
+        return;
+    for (fv_entry *entry = listing->entries; entry < listing->entries + listing->count; entry++)
+        if (!entry->lacks[0])
+            snprintf(entry->lacks, sizeof entry->lacks, "%.80s", lacking.message);
+}
+
+static fovea_status open_context(fv_cuda_engine *engine, const fovea_settings *settings,
+                                 const fv_target *target, fovea_error *error) {
+    const fv_cuda_api *cu = &engine->cu;
+    const char *doing = "opening the device";
+    FV_TRY(fv_cuda_api_open(&engine->cu, error));
+    CU_TRY(cu, cuInit(0), doing, error);
+    CU_TRY(cu, cuDeviceGet(&engine->device, target->index), doing, error);
+    int major, minor;
+    CU_TRY(cu, cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, engine->device),
+           doing, error);
+    CU_TRY(cu, cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, engine->device),
+           doing, error);
+    CU_TRY(cu,
+           cuDeviceGetAttribute(&engine->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                engine->device),
+           doing, error);
+    engine->tier = fv_cuda_best_tier(10 * major + minor);
+    if (settings->cuda_tier)
+        engine->tier = FV_MIN(engine->tier, settings->cuda_tier);
+    CUcontext context;
+    CU_TRY(cu, cuDevicePrimaryCtxRetain(&context, engine->device), doing, error);
+    engine->context = context;
+    return FOVEA_OK;
+}
+
+static fovea_status make_streams(fv_cuda_engine *engine, fovea_error *error) {
+    const fv_cuda_api *cu = &engine->cu;
+    const char *doing = "making a stream";
+    CU_TRY(cu, cuStreamCreate(&engine->compute, CU_STREAM_NON_BLOCKING), doing, error);
+    CU_TRY(cu, cuStreamCreate(&engine->transfer, CU_STREAM_NON_BLOCKING), doing, error);
+    for (int slot = 0; slot < FV_GPU_MAX_SLOTS; slot++) {
+        CU_TRY(cu, cuEventCreate(&engine->filled[slot], CU_EVENT_DISABLE_TIMING), doing, error);
+        CU_TRY(cu, cuEventCreate(&engine->released[slot], CU_EVENT_DISABLE_TIMING), doing, error);
+    }
+    for (int step = 0; engine->profile && step < engine->base.plan->step_count; step++)
+        CU_TRY(cu, cuEventCreate(&engine->steps[step].started, CU_EVENT_DEFAULT), doing, error);
+    return fv_cuda_check(cu, cu->cuEventCreate(&engine->ended, CU_EVENT_DEFAULT), doing, error);
+}
+
+static fovea_status load(fv_cuda_engine *engine, const fovea_settings *settings, fv_target *target,
+                         double start, fovea_error *error) {
+    const double opened = fv_milliseconds();
+    FV_TRY(make_streams(engine, error));
+    FV_TRY(fv_cuda_find_kernels(engine, error));
+    const double found = fv_milliseconds();
+    FV_TRY(fv_cuda_allocate(engine, settings, target, error));
+    const double allocated = fv_milliseconds();
+    FV_TRY(fv_cuda_load_weights(engine, error));
+    fv_log(settings, FOVEA_LOG_DEBUG, "device %.0f ms, kernels %.0f ms, memory %.0f ms, weights %.0f ms",
+           opened - start, found - opened, allocated - found, fv_milliseconds() - allocated);
+    static const char *const names[] = {[FV_CUDA_TURING] = "CUDA tier 1, mma.sync",
+                                        [FV_CUDA_AMPERE] = "CUDA tier 2, mma.sync and cp.async",
+                                        [FV_CUDA_HOPPER] = "CUDA tier 3, wgmma and TMA"};
+    engine->base.kernels = settings->precision == FOVEA_PRECISION_F32 ? "CUDA, float32" : names[engine->tier];
+    return FOVEA_OK;
+}
+
+static fovea_status enter(const fv_cuda_engine *engine, fovea_error *error) {
+    return fv_cuda_check(&engine->cu, engine->cu.cuCtxPushCurrent(engine->context), "entering its context",
+                         error);
+}
+
+static fovea_status leave(const fv_cuda_engine *engine, fovea_status status) {
+    engine->cu.cuCtxPopCurrent(&(CUcontext){NULL});
+    return status;
+}
+
+static fovea_status open_engine(fv_gpu_engine *base, const fovea_settings *settings, fv_target *target,
+                                fovea_error *error) {
+    const double start = fv_milliseconds();
+    fv_cuda_engine *engine = (fv_cuda_engine *)base;
+    engine->profile = settings->profile;
+    engine->steps = calloc(base->plan->step_count, sizeof *engine->steps);
+    engine->groups = calloc(base->layout.group_count, sizeof *engine->groups);
+    if (!engine->steps || !engine->groups)
+        return FV_NO_MEMORY(error, "the CUDA backend");
+    FV_TRY(open_context(engine, settings, target, error));
+    FV_TRY(enter(engine, error));
+    return leave(engine, load(engine, settings, target, start, error));
+}
+
+static fovea_status run(fv_gpu_engine *base, const fv_job *job, const uint8_t *canvas,
+                        double *step_milliseconds, fovea_error *error) {
+    fv_cuda_engine *engine = (fv_cuda_engine *)base;
+    FV_TRY(enter(engine, error));
+    return leave(engine, fv_cuda_run(engine, job, canvas, step_milliseconds, error));
+}
+
+static void destroy_event(const fv_cuda_api *cu, CUevent event) {
+    if (event)
+        cu->cuEventDestroy(event);
+}
+
+static void destroy_stream(const fv_cuda_api *cu, CUstream stream) {
+    if (stream) {
+        cu->cuStreamSynchronize(stream);
+        cu->cuStreamDestroy(stream);
+    }
+}
+
+static void release(fv_cuda_engine *engine) {
+    const fv_cuda_api *cu = &engine->cu;
+    destroy_stream(cu, engine->compute);
+    destroy_stream(cu, engine->transfer);
+    for (int slot = 0; slot < FV_GPU_MAX_SLOTS; slot++) {
+        destroy_event(cu, engine->filled[slot]);
+        destroy_event(cu, engine->released[slot]);
+    }
+    for (int step = 0; step < engine->base.plan->step_count; step++)
+        destroy_event(cu, engine->steps[step].started);
+    destroy_event(cu, engine->ended);
+    if (engine->memory)
+        cu->cuMemFree(engine->memory);
+    if (engine->pinned)
+        cu->cuMemFreeHost(engine->pinned);
+    if (engine->module)
+        cu->cuModuleUnload(engine->module);
+}
+
+static void close_engine(fv_gpu_engine *base) {
+    fv_cuda_engine *engine = (fv_cuda_engine *)base;
+    if (engine->context && enter(engine, NULL) == FOVEA_OK) {
+        release(engine);
+        leave(engine, FOVEA_OK);
+    }
+    if (engine->context)
+        engine->cu.cuDevicePrimaryCtxRelease(engine->device);
+    free(engine->steps);
+    free(engine->groups);
+}
+
+const fv_gpu_backend fv_cuda_backend = {list, sizeof(fv_cuda_engine), open_engine, run, close_engine};

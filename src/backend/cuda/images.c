@@ -1,0 +1,20 @@
+/* The compiled kernels, which the build leaves in FOVEA_CUDA_IMAGES. */
+#include "backend/cuda/engine.h"
+
+#define EMBED(name)                                                                                          \
+    __asm__(".pushsection .rodata\n.balign 16\n.hidden " #name "\n" #name ":\n.incbin \"" FOVEA_CUDA_IMAGES  \
+            "/" #name ".fatbin\"\n.popsection");                                                             \
+    extern const unsigned char name[] // NOLINT(bugprone-macro-parentheses)
+
+EMBED(fv_cuda_turing);
+EMBED(fv_cuda_ampere);
+EMBED(fv_cuda_hopper);
+
+/* wgmma exists on 9.0 alone. */
+int fv_cuda_best_tier(int capability) {
+    return capability == 90 ? FV_CUDA_HOPPER : capability >= 80 ? FV_CUDA_AMPERE : FV_CUDA_TURING;
+}
+
+const void *fv_cuda_image(int tier) {
+    return tier == FV_CUDA_HOPPER ? fv_cuda_hopper : tier == FV_CUDA_AMPERE ? fv_cuda_ampere : fv_cuda_turing;
+}

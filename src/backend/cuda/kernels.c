@@ -1,0 +1,100 @@
+/* From a step of the plan to the names of its kernels in kernels/kernels.cu. */
+#include <stdio.h>
+
+#include "backend/cuda/engine.h"
+
+#define MOST_NORM_WARPS 32
+
+typedef struct kernel_name {
+    char text[64];
+} kernel_name;
+
+static bool is_native_head(int chunks) {
+    return chunks >= 64 / FV_CUDA_CORE && chunks <= 80 / FV_CUDA_CORE;
+}
+
+static fv_cuda_style style_of(const fv_cuda_engine *engine, const fv_step *step) {
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    bool fits = false;
+    if (step->kind == FV_STEP_LINEAR)
+        fits = output->kind != FV_BUFFER_FLOAT ||
+               (output->width | step->linear.weights.rows | step->linear.first_column) % 4 == 0;
+    else if (step->kind == FV_STEP_ATTENTION)
+        fits = is_native_head(engine->base.layout.columns[step->input].run_chunks);
+    if (!fits || engine->base.layout.value_bytes == sizeof(float))
+        return FV_CUDA_PLAIN;
+    return engine->tier == FV_CUDA_HOPPER ? FV_CUDA_WGMMA : FV_CUDA_MMA;
+}
+
+static const char *ending_of(const fv_step *step, const fv_buffer *output) {
+    if (output->kind == FV_BUFFER_OPERAND)
+        return step->linear.gated ? "gated" : "operand";
+    return output->kind == FV_BUFFER_HEADS ? "heads" : "floats";
+}
+
+static bool has_small_head(const fv_cuda_engine *engine, const fv_step *step) {
+    return engine->base.plan->buffers[step->input].head_size <= FV_CUDA_PLAIN_SMALL_HEAD;
+}
+
+static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style,
+                           const fv_cuda_tile *tile) {
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    const char *value = engine->base.layout.value_bytes == sizeof(float) ? "float" : "half";
+    kernel_name name;
+#define NAME(...) (snprintf(name.text, sizeof name.text, __VA_ARGS__), name)
+    switch (step->kind) {
+    case FV_STEP_PATCHES: return NAME("patches_%s", value);
+    case FV_STEP_GATHER: return NAME("gather");
+    case FV_STEP_NORM: {
+        const bool quick = output->kind == FV_BUFFER_OPERAND && step->norm.span % FV_CUDA_CORE == 0 &&
+                           step->norm.span <= MOST_NORM_WARPS * FV_CUDA_NORM_WARP_COLUMNS;
+        return NAME("norm_%s_%s", quick ? "quick" : "any", value);
+    }
+    case FV_STEP_LINEAR:
+        if (style == FV_CUDA_WGMMA)
+            return NAME("linear_%s_%d_%d_%d", ending_of(step, output), tile->groups, tile->blocks,
+                        tile->columns);
+        return style == FV_CUDA_MMA ? NAME("linear_%s", ending_of(step, output))
+                                    : NAME("linear_plain_%s_%s", ending_of(step, output), value);
+    default:
+        if (style != FV_CUDA_PLAIN)
+            return NAME("attention_%d", engine->base.layout.columns[step->input].run_chunks * FV_CUDA_CORE);
+        return NAME("attention_%s_%s", has_small_head(engine, step) ? "small" : "large", value);
+    }
+}
+
+static int attention_rows(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style) {
+    if (style != FV_CUDA_PLAIN)
+        return style == FV_CUDA_MMA ? FV_CUDA_MMA_TILE : FV_CUDA_ATTENTION_GROUPS * FV_CUDA_GROUP_ROWS;
+    return has_small_head(engine, step) ? FV_CUDA_PLAIN_TILE : FV_CUDA_THREADS / FV_CUDA_PLAIN_LARGE_LANES;
+}
+
+/* Asking for a kernel also loads it, so no picture waits for that. */
+fovea_status fv_cuda_find_kernels(fv_cuda_engine *engine, fovea_error *error) {
+    const fv_cuda_api *cu = &engine->cu;
+    const char *doing = "loading the kernels";
+    CU_TRY(cu, cuModuleLoadData(&engine->module, fv_cuda_image(engine->tier)), doing, error);
+    CU_TRY(cu, cuModuleGetFunction(&engine->deliver, engine->module, "deliver"), doing, error);
+    engine->inputs.tile_rows = FV_CUDA_PLAIN_TILE;
+    for (int i = 0; i < engine->base.plan->step_count; i++) {
+        const fv_step *step = &engine->base.plan->steps[i];
+        fv_cuda_step *own = &engine->steps[i];
+        own->style = style_of(engine, step);
+        const int count =
+            step->kind == FV_STEP_LINEAR && own->style == FV_CUDA_WGMMA ? FV_CUDA_TILE_COUNT : 1;
+        for (int tile = 0; tile < count; tile++) {
+            CU_TRY(cu,
+                   cuModuleGetFunction(&own->kernels[tile], engine->module,
+                                       name_of(engine, step, own->style, &fv_cuda_tiles[tile]).text),
+                   doing, error);
+            if (own->style == FV_CUDA_WGMMA)
+                CU_TRY(cu,
+                       cuFuncSetAttribute(own->kernels[tile], CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                          FV_CUDA_HOPPER_SHARED_BYTES),
+                       doing, error);
+        }
+        if (step->kind == FV_STEP_ATTENTION)
+            engine->inputs.tile_rows = attention_rows(engine, step, own->style);
+    }
+    return FOVEA_OK;
+}

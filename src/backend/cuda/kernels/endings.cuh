@@ -1,0 +1,152 @@
+// What becomes of a product's sums. An ending takes four neighbouring columns of a few rows, scaled and
+// biased. What else it needs from memory it fetches in a step of its own, which is run well ahead.
+#pragma once
+
+#include "common.cuh"
+
+constexpr uint32_t ACTIVATION_GELU_ERF = 1;
+// Beyond it the curve's polynomial would turn back, and the activation is flat anyway.
+constexpr float CURVE_LIMIT = 49;
+
+template <class Value> DEVICE float activate(const fv_cuda_linear &a, float x) {
+    if (sizeof(Value) == sizeof(float) && a.activation == ACTIVATION_GELU_ERF)
+        return x * normcdff(x) * 2 * a.half_factor;
+    const float square = fminf(x * x, CURVE_LIMIT);
+    float bend = fmaf(x, fmaf(fmaf(a.curve[2], square, a.curve[1]), square, a.curve[0]), a.curve[3]);
+    if (sizeof(Value) == sizeof(float))
+        bend = tanhf(bend);
+    else
+        asm("tanh.approx.f32 %0, %0;" : "+f"(bend));
+    return x * fmaf(bend, a.half_factor, a.half_factor);
+}
+
+// A thread's rows come in pairs that are a core apart, and the pairs FAR apart.
+template <int COUNT_, int FAR> struct Rows {
+    static constexpr int COUNT = COUNT_;
+    uint32_t first;
+
+    static DEVICE int offset(int i) { return i % 2 * CORE + i / 2 * FAR; }
+    // Those with a lower offset exist.
+    DEVICE int left(uint32_t rows, bool columns_exist) const { return columns_exist ? rows - first : 0; }
+};
+
+// With ALIGNED, the width, the first column and the columns are multiples of 4.
+template <class Value, bool ALIGNED> struct to_floats {
+    template <class R> static DEVICE float *place(const fv_cuda_linear &a, R rows, int i) {
+        return pointer<float>(a.on.output) + size_t(rows.first + R::offset(i)) * a.width;
+    }
+
+    template <class R>
+    static DEVICE void fetch(const fv_cuda_linear &a, R rows, uint32_t column, float4 *before) {
+        const int left = rows.left(a.on.rows, ALIGNED && a.accumulate && column < a.on.columns);
+        UNROLL for (int i = 0; i < R::COUNT; i++) before[i] =
+            load_if(R::offset(i) < left, place(a, rows, i) + column, {});
+    }
+
+    template <class R>
+    static DEVICE void finish(const fv_cuda_linear &a, R rows, uint32_t column, const float4 *y,
+                              const float4 *before) {
+        const int left = rows.left(a.on.rows, column < a.on.columns);
+        UNROLL for (int i = 0; i < R::COUNT; i++) {
+            float *to = place(a, rows, i) + column;
+            const float sums[] = {before[i].x + y[i].x, before[i].y + y[i].y, before[i].z + y[i].z,
+                                  before[i].w + y[i].w};
+            if (ALIGNED)
+                store_if(R::offset(i) < left, to, float4{sums[0], sums[1], sums[2], sums[3]});
+            UNROLL for (uint32_t j = 0; !ALIGNED && j < 4; j++) {
+                if (R::offset(i) < left && column + j < a.on.columns)
+                    to[j] = a.accumulate ? to[j] + sums[j] : sums[j];
+            }
+        }
+    }
+};
+
+struct fetches_nothing {
+    template <class R> static DEVICE void fetch(const fv_cuda_linear &, R, uint32_t, float4 *) {}
+};
+
+template <class Value, bool> struct to_operand : fetches_nothing {
+    template <class R>
+    static DEVICE void finish(const fv_cuda_linear &a, R rows, uint32_t column, const float4 *y,
+                              const float4 *) {
+        const int left = rows.left(a.on.padded_rows, column < a.on.columns);
+        Value *to = pointer<Value>(a.on.output) + operand_index(rows.first, column, a.on.padded_rows);
+        UNROLL for (int i = 0; i < R::COUNT; i++)
+            store_if(R::offset(i) < left, to + R::offset(i) * SLAB,
+                     float4{activate<Value>(a, y[i].x), activate<Value>(a, y[i].y),
+                            activate<Value>(a, y[i].z), activate<Value>(a, y[i].w)});
+    }
+};
+
+// A gate and its value are neighbours.
+template <class Value, bool> struct to_gated : fetches_nothing {
+    template <class R>
+    static DEVICE void finish(const fv_cuda_linear &a, R rows, uint32_t column, const float4 *y,
+                              const float4 *) {
+        const int left = rows.left(a.on.padded_rows, column < a.on.columns);
+        Value *to = pointer<Value>(a.on.output) + operand_index(rows.first, column / 2, a.on.padded_rows);
+        UNROLL for (int i = 0; i < R::COUNT; i++)
+            store_if(R::offset(i) < left, to + R::offset(i) * SLAB,
+                     float2{activate<Value>(a, y[i].x) * y[i].y, activate<Value>(a, y[i].z) * y[i].w});
+    }
+};
+
+// So are the two of a rotary pair.
+template <class Value, bool> struct to_heads {
+    static DEVICE uint32_t head_of(const fv_cuda_linear &a, uint32_t column) {
+        return __umulhi(column, a.per_head_size);
+    }
+
+    template <class R>
+    static DEVICE void fetch(const fv_cuda_linear &a, R rows, uint32_t column, float4 *turns) {
+        const int left = rows.left(a.on.rows, column < a.turned_columns);
+        const float *from =
+            pointer<const float>(a.rotary) + ((rows.first - head_of(a, column)) * a.head_size + column);
+        UNROLL for (int i = 0; i < R::COUNT; i++) turns[i] =
+            load_if(R::offset(i) < left, from + R::offset(i) * a.head_size, {1, 0, 1, 0});
+    }
+
+    template <class R>
+    static DEVICE void finish(const fv_cuda_linear &a, R rows, uint32_t column, const float4 *y,
+                              const float4 *turns) {
+        const int left = rows.left(a.on.padded_rows, column < a.on.columns);
+        const uint32_t head = head_of(a, column);
+        Value *to = pointer<Value>(a.on.output) + head_index(head, rows.first, column - head * a.head_size,
+                                                             a.head_size / CORE, a.on.padded_rows);
+        UNROLL for (int i = 0; i < R::COUNT; i++) {
+            const float4 v = y[i], t = turns[i];
+            store_if(R::offset(i) < left, to + R::offset(i) * a.head_size,
+                     float4{fmaf(v.x, t.x, -v.y * t.y), fmaf(v.y, t.x, v.x * t.y), fmaf(v.z, t.z, -v.w * t.w),
+                            fmaf(v.w, t.z, v.z * t.w)});
+        }
+    }
+};
+
+// Ends a warp's sums, in the order that mma.sync and wgmma leave them: BLOCKS of 16 rows, FAR apart. It
+// fetches for AHEAD runs of 16 columns when it is made, and stays that far ahead.
+template <class Ending, int BLOCKS, int FAR, int COLUMNS, int AHEAD> struct Finisher {
+    const fv_cuda_linear &a;
+    const Rows<2 * BLOCKS, FAR> rows;
+    const uint32_t column;
+    float4 fetched[AHEAD][2 * BLOCKS];
+
+    DEVICE Finisher(const fv_cuda_linear &a, uint32_t first_row, uint32_t first_column)
+        : a(a), rows{first_row + threadIdx.x % 32 / 4}, column(first_column + threadIdx.x % 4 * 4) {
+        UNROLL for (int run = 0; run < AHEAD; run++) Ending::fetch(a, rows, column + 16 * run, fetched[run]);
+    }
+
+    // `affine` starts at the first column.
+    DEVICE void finish(const float (&sums)[BLOCKS][COLUMNS / 2], const float *affine) {
+        UNROLL for (int run = 0; run < COLUMNS / 16; run++) {
+            const Affine own(affine + 32 * run, threadIdx.x % 4 * 4);
+            float4 y[2 * BLOCKS];
+            UNROLL for (int i = 0; i < 2 * BLOCKS; i++) {
+                const float *s = &sums[i / 2][8 * run + i % 2 * 2];
+                y[i] = own({s[0], s[1], s[4], s[5]});
+            }
+            Ending::finish(a, rows, column + 16 * run, y, fetched[run % AHEAD]);
+            if (run + AHEAD < COLUMNS / 16)
+                Ending::fetch(a, rows, column + 16 * (run + AHEAD), fetched[run % AHEAD]);
+        }
+    }
+};

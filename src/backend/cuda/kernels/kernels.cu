@@ -1,0 +1,56 @@
+// Every kernel, by the name that the host asks for. It is compiled once for each tier.
+#include "plain.cuh"
+#include "rows.cuh"
+
+#define ARGUMENTS(kind) const __grid_constant__ fv_cuda_##kind a
+
+// clang-format off
+KERNEL(FV_CUDA_THREADS) gather(ARGUMENTS(gather)) { gather_rows(a); }
+KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
+
+#define PLAIN_LINEAR(ending, Value) \
+    KERNEL(FV_CUDA_THREADS) linear_plain_##ending##_##Value(ARGUMENTS(linear)) { \
+        multiply_plain<Value, to_##ending<Value, false>>(a); \
+    }
+#define FOR_VALUE(Value) \
+    KERNEL(FV_CUDA_THREADS) patches_##Value(ARGUMENTS(patches)) { cut_patches<Value>(a); } \
+    KERNEL(1024) norm_quick_##Value(ARGUMENTS(norm)) { normalise<Value, true>(a); } \
+    KERNEL(1024) norm_any_##Value(ARGUMENTS(norm)) { normalise<Value, false>(a); } \
+    KERNEL(FV_CUDA_THREADS) attention_small_##Value(ARGUMENTS(attention)) { \
+        attend_plain<Value, 4, FV_CUDA_PLAIN_SMALL_HEAD / 16>(a); \
+    } \
+    KERNEL(FV_CUDA_THREADS) attention_large_##Value(ARGUMENTS(attention)) { attend_plain<Value, FV_CUDA_PLAIN_LARGE_LANES, 4>(a); }
+FOR_VALUE(half)
+FOR_VALUE(float)
+PLAIN_LINEAR(floats, half)
+FV_CUDA_ENDINGS(PLAIN_LINEAR, float)
+
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#include "hopper_attention.cuh"
+#include "hopper_linear.cuh"
+
+#define LINEAR(ending, groups, blocks, columns) \
+    KERNEL((groups + 1) * GROUP_THREADS, 1) linear_##ending##_##groups##_##blocks##_##columns(ARGUMENTS(linear)) { \
+        HopperProduct<groups, blocks, columns>{a}.run<to_##ending<half, true>>(); \
+    }
+#define TILE(...) FV_CUDA_ENDINGS(LINEAR, __VA_ARGS__)
+FV_CUDA_HOPPER_TILES(TILE)
+
+#define ATTENTION(size) \
+    KERNEL((FV_CUDA_ATTENTION_GROUPS + 1) * GROUP_THREADS, 1) attention_##size(ARGUMENTS(attention)) { \
+        HopperAttention<size / CORE>{a}.run(); \
+    }
+#elif defined(__CUDA_ARCH__)
+#include "mma.cuh"
+
+#define LINEAR(ending, blocks) \
+    KERNEL(MMA_THREADS, blocks) linear_##ending(ARGUMENTS(linear)) { multiply_mma<to_##ending<half, true>>(a); }
+FV_CUDA_ENDINGS(LINEAR, 2)
+
+#define ATTENTION(size) \
+    KERNEL(MMA_THREADS, 2) attention_##size(ARGUMENTS(attention)) { attend_mma<size / CORE>(a); }
+#endif
+ATTENTION(64)
+ATTENTION(72)
+ATTENTION(80)
+// clang-format on

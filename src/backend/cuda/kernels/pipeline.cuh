@@ -1,0 +1,103 @@
+// On Hopper one thread feeds a ring of stages through the copy engine (TMA), and warpgroups consume them.
+#pragma once
+
+#include "common.cuh"
+
+constexpr int GROUP_THREADS = FV_CUDA_GROUP_THREADS, GROUP_ROWS = FV_CUDA_GROUP_ROWS, MOST_STAGES = 8;
+
+constexpr uint32_t BARRIER_BYTES = 2 * MOST_STAGES * sizeof(uint64_t);
+
+// What a consuming thread has once the feeding warpgroup has given up its registers.
+__host__ __device__ constexpr int group_registers(int groups) {
+    return groups == 2 ? 240 : 160;
+}
+
+// Hardware barriers: 0 is the block's, then one within each group, then one for each group's turn.
+DEVICE void meet_group(int group) {
+    asm volatile("bar.sync %0, %1;" ::"r"(1 + group), "n"(GROUP_THREADS) : "memory");
+}
+DEVICE void await_turn(int group) {
+    asm volatile("bar.sync %0, %1;" ::"r"(4 + group), "n"(2 * GROUP_THREADS) : "memory");
+}
+DEVICE void give_turn(int group) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(4 + group), "n"(2 * GROUP_THREADS) : "memory");
+}
+
+// Its barriers come first in shared memory, and its stages start at FIRST_BYTE.
+template <uint32_t FIRST_BYTE, uint32_t STAGE_BYTES> struct Ring {
+    static constexpr uint32_t ROOM = (FV_CUDA_HOPPER_SHARED_BYTES - FIRST_BYTE) / STAGE_BYTES;
+    static constexpr uint32_t STAGES = ROOM < MOST_STAGES ? ROOM : MOST_STAGES;
+    uint32_t stage = 0, lap = 0;
+
+    static DEVICE uint32_t filled(uint32_t stage) { return shared_address(shared_memory) + 8 * stage; }
+    static DEVICE uint32_t emptied(uint32_t stage) { return filled(MOST_STAGES + stage); }
+
+    static DEVICE void prepare(uint32_t consuming_warps) {
+        if (threadIdx.x < STAGES) {
+            asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
+            asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(threadIdx.x)),
+                         "r"(consuming_warps));
+            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        }
+        __syncthreads();
+    }
+
+    static DEVICE void await(uint32_t barrier, uint32_t parity) {
+        asm volatile("{.reg .pred done; AGAIN: mbarrier.try_wait.parity.shared.b64 done, [%0], %1; @!done "
+                     "bra AGAIN;}" ::"r"(barrier),
+                     "r"(parity)
+                     : "memory");
+    }
+
+    DEVICE uint32_t address() const {
+        return shared_address(shared_memory) + FIRST_BYTE + stage * STAGE_BYTES;
+    }
+
+    DEVICE void advance() {
+        if (++stage == STAGES) {
+            stage = 0;
+            lap ^= 1;
+        }
+    }
+
+    // The feeder: waits for room, then copies exactly STAGE_BYTES.
+    DEVICE void begin_filling() const {
+        await(emptied(stage), lap ^ 1);
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(filled(stage)),
+                     "n"(STAGE_BYTES)
+                     : "memory");
+    }
+    DEVICE void copy(uint32_t offset, fv_cuda_address from, uint32_t bytes) const {
+        asm volatile(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
+                address() + offset),
+            "l"(from), "r"(bytes), "r"(filled(stage))
+            : "memory");
+    }
+
+    // The consumers.
+    DEVICE void await_filled() const { await(filled(stage), lap); }
+    DEVICE void release_previous(bool wanted = true) const {
+        const uint32_t barrier = emptied((stage ? stage : STAGES) - 1), lane = wanted ? threadIdx.x % 32 : 32;
+        asm volatile(
+            "{.reg .pred p; setp.eq.u32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(barrier),
+            "r"(lane)
+            : "memory");
+    }
+};
+
+// The block's last warpgroup feeds, with one thread, and the others consume.
+template <class Stages, int GROUPS, class Feed, class Consume>
+DEVICE void share_out_work(Feed feed, Consume consume) {
+    Stages::prepare(GROUPS * GROUP_THREADS / 32);
+    const int group =
+        __shfl_sync(ALL_LANES, threadIdx.x / GROUP_THREADS, 0); // so the compiler knows it uniform
+    if (group == GROUPS) {
+        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 24 : 32));
+        if (threadIdx.x % GROUP_THREADS == 0)
+            feed();
+    } else {
+        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(group_registers(GROUPS)));
+        consume(group);
+    }
+}

@@ -1,0 +1,73 @@
+// Hopper's warpgroup products, 64 x N x 16 with float16 operands. They run in the background.
+#pragma once
+
+#include "common.cuh"
+
+// A matrix of cores in shared memory. The strides lead to the next core in depth, and to the next across it.
+DEVICE uint64_t describe(uint32_t address, uint32_t depth_stride, uint32_t side_stride) {
+    return uint64_t(side_stride >> 4) << 32 | (address >> 4 | depth_stride >> 4 << 16);
+}
+
+DEVICE uint64_t moved(uint64_t description, uint32_t bytes) {
+    return description + (bytes >> 4);
+}
+
+DEVICE void begin_products() {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+DEVICE void commit_products() {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+template <int PENDING> DEVICE void await_products() {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+// Keeps the compiler from moving uses of registers across a wait.
+template <int COUNT> DEVICE void pin(float (&values)[COUNT]) {
+    UNROLL for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+// An instruction names each of its N / 2 sums, so the lists grow from one width to the next.
+// clang-format off
+#define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define EIGHT(i) FOUR(i), FOUR(i + 4)
+#define SUMS_64 EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)
+#define SUMS_72 SUMS_64, FOUR(32)
+#define SUMS_80 SUMS_72, FOUR(36)
+#define SUMS_96 SUMS_80, EIGHT(40)
+#define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
+#define SUMS_144 SUMS_128, EIGHT(64)
+#define SUMS_176 SUMS_144, EIGHT(72), EIGHT(80)
+#define TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
+#define NAMES_64 TEN() "," TEN(1) "," TEN(2) ",%30,%31"
+#define NAMES_72 NAMES_64 ",%32,%33,%34,%35"
+#define NAMES_80 NAMES_72 ",%36,%37,%38,%39"
+#define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
+#define NAMES_128 NAMES_96 ",%48,%49," TEN(5) ",%60,%61,%62,%63"
+#define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
+#define NAMES_176 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87"
+
+#define WGMMA(N, operands, adds, options) \
+    "{.reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.f16.f16 {" \
+    NAMES_##N "}, " operands ", p, 1, 1, " options ";}"
+
+// Both operands in shared memory, with the depth along their rows.
+#define FROM_SHARED(N, operands, adds) \
+    DEVICE void multiply(float (&d)[N / 2], uint64_t a, uint64_t b, int add) { \
+        asm volatile(WGMMA(N, operands, adds, "0, 0") : SUMS_##N : "l"(a), "l"(b), "r"(add)); \
+    }
+FROM_SHARED(96, "%48, %49", "%50")
+FROM_SHARED(128, "%64, %65", "%66")
+FROM_SHARED(144, "%72, %73", "%74")
+FROM_SHARED(176, "%88, %89", "%90")
+
+// The left operand in registers, and the right with the depth down its columns.
+#define FROM_REGISTERS(N, operands, adds) \
+    DEVICE void multiply(float (&d)[N / 2], const uint32_t *a, uint64_t b) { \
+        asm volatile(WGMMA(N, operands, adds, "1") : SUMS_##N \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "n"(1)); \
+    }
+FROM_REGISTERS(64, "{%32,%33,%34,%35}, %36", "%37")
+FROM_REGISTERS(72, "{%36,%37,%38,%39}, %40", "%41")
+FROM_REGISTERS(80, "{%40,%41,%42,%43}, %44", "%45")
+// clang-format on

@@ -1,0 +1,178 @@
+/* A step's arguments and blocks for one job. Nothing here is recorded or compiled, so a new picture size
+ * costs nothing. */
+
+#include "backend/cuda/engine.h"
+
+#define WARP_THREADS 32
+#define MOST_THREADS 1024
+
+typedef struct launch {
+    CUfunction kernel;
+    size_t x, y, threads, shared_bytes;
+    union {
+        fv_cuda_buffers on;
+        fv_cuda_patches patches;
+        fv_cuda_gather gather;
+        fv_cuda_norm norm;
+        fv_cuda_linear linear;
+        fv_cuda_attention attention;
+        fv_cuda_delivery delivery;
+    };
+} launch;
+
+static CUdeviceptr weights_of(const fv_cuda_engine *engine, int index) {
+    const fv_gpu_step_layout *own = &engine->base.layout.steps[index];
+    return engine->groups[own->group].weights + own->weights.offset;
+}
+
+/* Every activation is x * sigmoid(x * p(x^2)), and sigmoid(2u) is (1 + tanh u) / 2. For erf's GELU, p is a
+ * fit that errs by at most 2.6e-5. */
+static void set_curve(fv_activation activation, float curve[4]) {
+    static const double logits[][4] = {
+        [FV_ACTIVATION_NONE] = {0, 0, 0, 100},
+        [FV_ACTIVATION_GELU_ERF] = {1.5950157680539225, 0.07401129236617109, -0.0007030336180859884},
+        [FV_ACTIVATION_GELU_TANH] = {1.5957691216057308, 1.5957691216057308 * 0.044715},
+        [FV_ACTIVATION_GELU_QUICK] = {1.702},
+        [FV_ACTIVATION_SILU] = {1},
+    };
+    for (int i = 0; i < 4; i++)
+        curve[i] = (float)(logits[activation][i] / 2);
+}
+
+static void plan_linear(const fv_cuda_engine *engine, int index, launch *l) {
+    const fv_step *step = &engine->base.plan->steps[index];
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    const fv_gpu_layout *layout = &engine->base.layout;
+    const fv_gpu_step_layout *own = &layout->steps[index];
+    const uint32_t head_size = (uint32_t)layout->columns[step->output].run_chunks * FV_CUDA_CORE;
+    l->on.output += step->linear.first_column * sizeof(float);
+    l->on.columns = (uint32_t)own->columns;
+    l->linear = (fv_cuda_linear){
+        .on = l->on,
+        .weights = weights_of(engine, index),
+        .rotary = engine->job + layout->rotary.offset,
+        .slabs = (uint32_t)own->depth / FV_CUDA_SLAB,
+        .weight_rows = (uint32_t)own->weight_rows,
+        .width = (uint32_t)output->width,
+        .accumulate = step->linear.accumulate,
+        .head_size = head_size,
+        .per_head_size = UINT32_MAX / head_size + 1,
+        .turned_columns = step->linear.rotary ? (uint32_t)own->columns / 3 * 2 : 0,
+        .half_factor = own->output_factor / 2,
+        .activation = step->linear.activation,
+    };
+    set_curve(step->linear.activation, l->linear.curve);
+    if (engine->steps[index].style != FV_CUDA_WGMMA) {
+        const size_t side = engine->steps[index].style == FV_CUDA_MMA ? FV_CUDA_MMA_TILE : FV_CUDA_PLAIN_TILE;
+        l->linear.column_tiles = (uint32_t)fv_ceil_div(l->on.columns, side);
+        l->x = fv_ceil_div(l->on.rows, side) * l->linear.column_tiles;
+        return;
+    }
+    const int tile = fv_cuda_best_tile(l->on.rows, l->on.columns, l->linear.slabs, engine->multiprocessors);
+    l->kernel = engine->steps[index].kernels[tile];
+    l->linear.column_tiles = (uint32_t)fv_ceil_div(l->on.columns, fv_cuda_tiles[tile].columns);
+    l->x = l->linear.tiles = (uint32_t)fv_cuda_count_tiles(&fv_cuda_tiles[tile], l->on.rows, l->on.columns);
+    l->threads = (fv_cuda_tiles[tile].groups + (size_t)1) * FV_CUDA_GROUP_THREADS;
+}
+
+static void plan_attention(const fv_cuda_engine *engine, int index, launch *l) {
+    const fv_step *step = &engine->base.plan->steps[index];
+    const fv_gpu_layout *layout = &engine->base.layout;
+    const fv_buffer *input = &engine->base.plan->buffers[step->input];
+    l->attention = (fv_cuda_attention){
+        .on = l->on,
+        .tiles = engine->job + layout->tiles.offset,
+        .zeros = engine->constants + layout->constants_bytes - FV_GPU_SLACK,
+        .tile_count = (uint32_t)engine->inputs.tile_count,
+        .heads = (uint32_t)(input->width / input->head_size / 3),
+        .head_chunks = (uint32_t)layout->columns[step->input].run_chunks,
+    };
+    l->x = l->attention.tile_count;
+    l->y = l->attention.heads;
+    if (engine->steps[index].style == FV_CUDA_WGMMA)
+        l->threads = (engine->inputs.tile_rows / FV_CUDA_GROUP_ROWS + (size_t)1) * FV_CUDA_GROUP_THREADS;
+}
+
+static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *job) {
+    const fv_step *step = &engine->base.plan->steps[index];
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    const fv_gpu_layout *layout = &engine->base.layout;
+    const uint32_t rows = (uint32_t)job->rows[output->space];
+    const fv_cuda_buffers on = {
+        step->input == FV_NO_BUFFER ? engine->job + layout->canvas.offset
+                                    : engine->arena + layout->slots[step->input].offset,
+        engine->arena + layout->slots[step->output].offset,
+        engine->constants + layout->steps[index].constants.offset,
+        rows,
+        (uint32_t)fv_round_up(rows, FV_CUDA_CORE),
+        (uint32_t)(output->kind == FV_BUFFER_FLOAT ? output->width
+                                                   : layout->columns[step->output].chunks * FV_CUDA_CORE),
+    };
+    launch l = {engine->steps[index].kernels[0], on.padded_rows / FV_CUDA_CORE, 1, FV_CUDA_THREADS, 0, {on}};
+    switch (step->kind) {
+    case FV_STEP_PATCHES:
+        l.patches = (fv_cuda_patches){on, engine->job + layout->patches.offset, (uint32_t)step->patches.size,
+                                      (uint32_t)job->canvas_width};
+        break;
+    case FV_STEP_GATHER:
+        l.gather = (fv_cuda_gather){on, engine->job + layout->taps.offset, (uint32_t)step->gather.taps};
+        break;
+    case FV_STEP_NORM:
+        l.norm = (fv_cuda_norm){on, (uint32_t)step->norm.span, output->kind == FV_BUFFER_FLOAT,
+                                step->norm.epsilon};
+        l.y = (size_t)(output->width / step->norm.span);
+        l.threads =
+            FV_MIN(fv_ceil_div(step->norm.span, FV_CUDA_NORM_WARP_COLUMNS) * WARP_THREADS, MOST_THREADS);
+        l.shared_bytes =
+            FV_MIN(2 * (size_t)step->norm.span, 2 * l.threads / WARP_THREADS * FV_CUDA_NORM_WARP_COLUMNS) *
+            sizeof(float);
+        break;
+    case FV_STEP_LINEAR: plan_linear(engine, index, &l); break;
+    case FV_STEP_ATTENTION: plan_attention(engine, index, &l); break;
+    }
+    return l;
+}
+
+static fovea_status start(const fv_cuda_engine *engine, launch *l, bool eager, fovea_error *error) {
+    CUlaunchAttribute overlap = {.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                                 .value.programmaticStreamSerializationAllowed = 1};
+    const CUlaunchConfig config = {.gridDimX = (unsigned)l->x,
+                                   .gridDimY = (unsigned)l->y,
+                                   .gridDimZ = 1,
+                                   .blockDimX = (unsigned)l->threads,
+                                   .blockDimY = 1,
+                                   .blockDimZ = 1,
+                                   .sharedMemBytes = (unsigned)l->shared_bytes,
+                                   .hStream = engine->compute,
+                                   .attrs = &overlap,
+                                   .numAttrs = eager && engine->tier == FV_CUDA_HOPPER};
+    return fv_cuda_check(&engine->cu,
+                         engine->cu.cuLaunchKernelEx(&config, l->kernel, (void *[]){&l->on}, NULL),
+                         "starting a kernel", error);
+}
+
+fovea_status fv_cuda_launch(const fv_cuda_engine *engine, int index, const fv_job *job, bool eager,
+                            fovea_error *error) {
+    launch l = plan_step(engine, index, job);
+    if (engine->steps[index].style == FV_CUDA_WGMMA) { /* its blocks stay, and walk the tiles themselves */
+        l.x = FV_MIN(l.x * l.y, (size_t)engine->multiprocessors);
+        l.y = 1;
+        l.shared_bytes = FV_CUDA_HOPPER_SHARED_BYTES;
+    }
+    return start(engine, &l, eager, error);
+}
+
+/* The card reaches pinned memory by the host's own addresses. */
+fovea_status fv_cuda_deliver(const fv_cuda_engine *engine, const fv_job *job, fovea_error *error) {
+    const fv_plan *plan = engine->base.plan;
+    const fv_buffer *result = &plan->buffers[plan->result];
+    launch l = {engine->deliver,
+                (size_t)engine->multiprocessors,
+                1,
+                FV_CUDA_THREADS,
+                0,
+                .delivery = {engine->arena + engine->base.layout.slots[plan->result].offset,
+                             (uintptr_t)engine->result, (uintptr_t)engine->not_finite,
+                             (uint32_t)job->rows[result->space] * (uint32_t)result->width}};
+    return start(engine, &l, !engine->profile, error);
+}

@@ -1,0 +1,2 @@
+fovea_module(gpu constants.c inputs.c layout.c narrow.c packer.c residency.c runner.c)
+fovea_isa_sources(fovea_gpu avx2 narrow_avx2.c)

@@ -1,0 +1,72 @@
+#include "backend/gpu/inputs.h"
+
+#include <string.h>
+
+#define COPY_TASK_BYTES ((size_t)256 << 10)
+
+/* Pairs of (cosine, sine), with zeros where a head is padded. */
+static size_t stage_rotary(const fv_job *job, int head_size, float *to) {
+    const size_t rows = (size_t)job->rows[FV_SPACE_PATCHES], half = (size_t)head_size / 2;
+    const size_t padded = fv_round_up(head_size, FV_GPU_CHUNK);
+    for (size_t row = 0; head_size && row < rows; row++, to += padded) {
+        const float *angles = job->rotary + row * head_size;
+        for (size_t pair = 0; pair < half; pair++) {
+            to[2 * pair] = angles[pair];
+            to[2 * pair + 1] = angles[half + pair];
+        }
+        memset(to + head_size, 0, (padded - head_size) * sizeof *to);
+    }
+    return rows * padded * sizeof *to;
+}
+
+/* For each workgroup of attention: its first query, and the start and end of its segment. */
+static int stage_tiles(const fv_job *job, int tile_rows, int32_t (*to)[4]) {
+    int count = 0;
+    for (const fv_segment *segment = job->segments; segment < job->segments + job->segment_count; segment++)
+        for (int done = 0; done < segment->rows; done += tile_rows)
+            memcpy(to[count++],
+                   (int32_t[4]){segment->first_row + done, segment->first_row,
+                                segment->first_row + segment->rows},
+                   sizeof *to);
+    return count;
+}
+
+typedef struct copying {
+    unsigned char *to;
+    const unsigned char *from;
+    size_t bytes;
+} copying;
+
+static void copy_part(void *context, size_t index, int thread) {
+    (void)thread;
+    const copying *whole = context;
+    const size_t first = index * COPY_TASK_BYTES;
+    memcpy(whole->to + first, whole->from + first, FV_MIN(COPY_TASK_BYTES, whole->bytes - first));
+}
+
+static void change(fv_gpu_inputs *inputs, fv_gpu_range range, const void *from, size_t bytes, fv_pool *pool) {
+    if (from && bytes < FV_GPU_SHARED_COPY_BYTES)
+        memcpy(inputs->staged + range.offset, from, bytes);
+    else if (from)
+        fv_pool_run(pool, fv_ceil_div(bytes, COPY_TASK_BYTES), copy_part,
+                    &(copying){inputs->staged + range.offset, from, bytes});
+    if (bytes)
+        inputs->changed[inputs->changed_count++] = (fv_gpu_range){range.offset, bytes};
+}
+
+void fv_gpu_stage(fv_gpu_inputs *inputs, const fv_gpu_layout *layout, const fv_job *job,
+                  const uint8_t *canvas, fv_pool *pool) {
+    inputs->changed_count = 0;
+    if (canvas)
+        change(inputs, layout->canvas, canvas, fv_gpu_canvas_bytes(job), pool);
+    if (inputs->job_serial == job->serial)
+        return;
+    inputs->job_serial = job->serial;
+    const size_t rows = (size_t)job->rows[FV_SPACE_PATCHES];
+    void *rotary = inputs->staged + layout->rotary.offset, *tiles = inputs->staged + layout->tiles.offset;
+    inputs->tile_count = stage_tiles(job, inputs->tile_rows, tiles);
+    change(inputs, layout->patches, job->patches, rows * sizeof *job->patches, pool);
+    change(inputs, layout->taps, job->taps, rows * layout->tap_count * sizeof *job->taps, pool);
+    change(inputs, layout->rotary, NULL, stage_rotary(job, layout->head_size, rotary), pool);
+    change(inputs, layout->tiles, NULL, (size_t)inputs->tile_count * FV_GPU_QUAD_BYTES, pool);
+}

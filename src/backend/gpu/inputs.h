@@ -1,0 +1,31 @@
+/* A job and a canvas in the form that a GPU reads. */
+#ifndef FV_GPU_INPUTS_H
+#define FV_GPU_INPUTS_H
+
+#include "backend/gpu/layout.h"
+
+#define FV_GPU_INPUT_PARTS 5
+/* Less is copied before other threads would have woken. */
+#define FV_GPU_SHARED_COPY_BYTES (2 * FV_MIB)
+
+/* The host's copy of the job's buffer. */
+typedef struct fv_gpu_inputs {
+    unsigned char *staged;
+    int tile_rows; /* queries that the backend's attention takes at once */
+
+    uint64_t job_serial; /* of the job that was staged last */
+    int tile_count;      /* of its attention */
+    fv_gpu_range changed[FV_GPU_INPUT_PARTS];
+    int changed_count;
+} fv_gpu_inputs;
+
+static inline size_t fv_gpu_canvas_bytes(const fv_job *job) {
+    return 3 * (size_t)job->canvas_width * job->canvas_height;
+}
+
+/* Stages the canvas unless it is NULL, and the job if it is new. The caller sends what changed to the device.
+ */
+void fv_gpu_stage(fv_gpu_inputs *inputs, const fv_gpu_layout *layout, const fv_job *job,
+                  const uint8_t *canvas, fv_pool *pool);
+
+#endif

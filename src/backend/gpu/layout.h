@@ -1,0 +1,99 @@
+/* Where a plan's buffers and weights lie on a device, and which weights stay there. It is plain arithmetic on
+ * the plan, the same for every device, API and tier, so it also tells how much memory a model needs. */
+#ifndef FV_GPU_LAYOUT_H
+#define FV_GPU_LAYOUT_H
+
+#include "backend/backend.h"
+#include "base/arith.h"
+#include "plan/arena.h"
+
+/* Values that kernels move together. */
+#define FV_GPU_CHUNK 8
+/* Four 32-bit words. */
+#define FV_GPU_QUAD_BYTES 16
+/* A product's depth, and its weight rows, are padded to a multiple of this. */
+#define FV_GPU_GRAIN 64
+/* Rows of operands and heads are padded to a multiple of this. */
+#define FV_GPU_ROW_GRAIN 32
+/* The last tile is read whole, so this much memory must follow operands, weights and constants. */
+#define FV_GPU_SLACK ((size_t)64 << 10)
+/* What drivers may round an allocation up to. */
+#define FV_GPU_PAGE ((size_t)128 << 10)
+#define FV_GPU_MAX_SLOTS 3
+
+typedef struct fv_gpu_range {
+    size_t offset, bytes;
+} fv_gpu_range;
+
+/* The columns of an operand, or of heads. Each run, such as a head, starts a chunk. */
+typedef struct fv_gpu_columns {
+    int run, run_chunks;
+    int chunks; /* in a row, with all padding */
+} fv_gpu_columns;
+
+typedef struct fv_gpu_step_layout {
+    int columns, weight_rows,
+        depth; /* of a linear step, with padding: results written, rows stored, their length */
+    int group;
+    fv_gpu_range weights;   /* in its group */
+    fv_gpu_range constants; /* in the constants' buffer */
+    float output_factor;    /* an operand is stored times this; set with the constants */
+} fv_gpu_step_layout;
+
+/* Neighbouring steps whose weights are one allocation, and stay on the device or are sent together. */
+typedef struct fv_gpu_group {
+    int first_step, end_step;
+    size_t bytes;
+    bool streamed;
+} fv_gpu_group;
+
+typedef struct fv_gpu_layout {
+    size_t value_bytes;
+    fv_gpu_columns *columns; /* for each buffer */
+    fv_slot *slots;          /* likewise */
+    fv_gpu_step_layout *steps;
+    fv_gpu_group *groups;
+    int group_count;
+    size_t arena_bytes, constants_bytes, largest_group;
+
+    /* One buffer holds the job, and then the canvas. */
+    fv_gpu_range patches, taps, rotary, tiles, canvas;
+    int tap_count, head_size; /* as the job has them; the latter 0 without rotary steps */
+
+    int slot_count; /* places on the device that streamed groups pass through in turn */
+} fv_gpu_layout;
+
+/* Every group starts out resident. The layout needs freeing after a failure too. */
+fovea_status fv_gpu_lay_out(const fv_plan *plan, fovea_precision precision, fv_gpu_layout *layout,
+                            fovea_error *error);
+void fv_gpu_layout_free(fv_gpu_layout *layout);
+
+static inline int fv_gpu_chunks(int values) {
+    return (int)fv_ceil_div(values, FV_GPU_CHUNK);
+}
+
+static inline size_t fv_gpu_job_bytes(const fv_gpu_layout *layout) {
+    return layout->canvas.offset + layout->canvas.bytes;
+}
+
+/* ---- residency.c ---- */
+
+/* Device memory with every weight resident, and with all of them streamed beside the work. */
+size_t fv_gpu_resident_need(const fv_gpu_layout *layout);
+size_t fv_gpu_streamed_need(const fv_gpu_layout *layout);
+/* Keeps as many groups resident as fit. False if even streaming does not. */
+bool fv_gpu_fit(fv_gpu_layout *layout, size_t limit);
+/* The slot that a streamed group passes through. */
+int fv_gpu_slot_of(const fv_gpu_layout *layout, int group);
+
+typedef struct fv_gpu_room {
+    size_t free_bytes; /* as the driver says now */
+    bool can_stream;
+} fv_gpu_room;
+
+/* Fits the layout within the room and the budget, and says what that costs. `limit` is what may be allocated.
+ */
+fovea_status fv_gpu_settle(fv_gpu_layout *layout, fv_gpu_room room, const fv_target *target,
+                           const fovea_settings *settings, size_t *limit, fovea_error *error);
+
+#endif

@@ -1,0 +1,141 @@
+#include "backend/gpu/packer.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "backend/gpu/narrow.h"
+#include "backend/gpu/range.h"
+#include "base/memory.h"
+
+/* Stored rows in a task. */
+#define TASK_ROWS FV_GPU_GRAIN
+
+/* Values that meet after the product become neighbours: a rotary pair, or a gate and its value. */
+static int source_row(const fv_gpu_packer *packer, const fv_step *step, int row) {
+    const fv_buffer *output = &packer->plan->buffers[step->output];
+    const int rows = step->linear.weights.rows;
+    if (step->linear.gated)
+        return row < rows ? row / 2 + row % 2 * (rows / 2) : -1;
+    if (output->kind != FV_BUFFER_HEADS)
+        return row < rows ? row : -1;
+    const int size = output->head_size, padded = fv_gpu_chunks(size) * FV_GPU_CHUNK;
+    const int start = row / padded * size, inside = row % padded;
+    if (start >= rows || inside >= size)
+        return -1;
+    const bool turns = step->linear.rotary && start < rows / 3 * 2;
+    return start + (turns ? inside / 2 + inside % 2 * (size / 2) : inside);
+}
+
+typedef struct packing {
+    const fv_gpu_packer *packer;
+    const fv_gpu_group *group;
+    unsigned char *to;
+} packing;
+
+/* Reads the rows into `values` by runs of neighbours in the file; `places` says where each one went. */
+static fovea_status read_rows(const fv_matrix *matrix, const fv_gpu_row_facts *rows, float *values,
+                              int places[TASK_ROWS], fovea_error *error) {
+    int count = 0;
+    for (int next = 0;;) {
+        int first = matrix->rows, length = 0;
+        for (int i = 0; i < TASK_ROWS; i++)
+            if (rows[i].source >= next && rows[i].source < first)
+                first = rows[i].source;
+        for (bool grew = true; grew;) {
+            grew = false;
+            for (int i = 0; i < TASK_ROWS; i++)
+                if (rows[i].source == first + length) {
+                    places[i] = count + length++;
+                    grew = true;
+                }
+        }
+        if (length == 0)
+            return FOVEA_OK;
+        FV_TRY(fv_matrix_read(matrix, first, length, values + (size_t)count * matrix->columns, error));
+        count += length;
+        next = first + length;
+    }
+}
+
+/* A row in the padded columns of the operand that it meets. */
+static const float *padded_row(const float *row, int columns, const fv_gpu_columns *input, float *room) {
+    const size_t depth = (size_t)input->chunks * FV_GPU_CHUNK;
+    if (row && (size_t)columns == depth)
+        return row;
+    memset(room, 0, depth * sizeof *room);
+    for (size_t run = 0; row && run < (size_t)(columns / input->run); run++)
+        memcpy(room + run * input->run_chunks * FV_GPU_CHUNK, row + run * input->run,
+               input->run * sizeof *room);
+    return room;
+}
+
+static fovea_status pack_rows(const packing *work, int index, int first, float *memory, fovea_error *error) {
+    const fv_gpu_packer *packer = work->packer;
+    const fv_step *step = &packer->plan->steps[index];
+    const fv_gpu_step_layout *own = &packer->layout->steps[index];
+    const fv_narrower *narrower = fv_best_narrower();
+    const int columns = step->linear.weights.columns;
+    fv_gpu_row_facts *rows = packer->rows[index] + first;
+    for (int i = 0; i < TASK_ROWS; i++)
+        rows[i].source = source_row(packer, step, first + i);
+    int places[TASK_ROWS] = {0};
+    FV_TRY(read_rows(&step->linear.weights, rows, memory, places, error));
+
+    float *room = memory + TASK_ROWS * packer->max_depth;
+    void *halves = room + packer->max_depth;
+    unsigned char *to = work->to + own->weights.offset;
+    for (int i = 0; i < TASK_ROWS; i++) {
+        const float *read = rows[i].source < 0 ? NULL : memory + (size_t)places[i] * columns;
+        const float *values = padded_row(read, columns, &packer->layout->columns[step->input], room);
+        const void *stored = values;
+        rows[i].norm = narrower->norm(values, (size_t)own->depth);
+        rows[i].unit = 1;
+        if (packer->layout->value_bytes == 2) {
+            rows[i].unit = 1 / fv_gpu_factor_for(rows[i].norm);
+            narrower->narrow(values, (size_t)own->depth, 1 / rows[i].unit, halves);
+            stored = halves;
+        }
+        packer->store(packer->backend, stored, (size_t)first + i, own, to);
+    }
+    return FOVEA_OK;
+}
+
+static size_t thread_floats(const fv_gpu_packer *packer) {
+    return (TASK_ROWS + 2) * packer->max_depth;
+}
+
+static fovea_status pack_task(void *context, size_t task, int thread, fovea_error *error) {
+    const packing *work = context;
+    const fv_gpu_step_layout *steps = work->packer->layout->steps;
+    int step = work->group->first_step, first = (int)task * TASK_ROWS;
+    for (; first >= steps[step].weight_rows; step++)
+        first -= steps[step].weight_rows;
+    return pack_rows(work, step, first, work->packer->memory + thread * thread_floats(work->packer), error);
+}
+
+fovea_status fv_gpu_pack_group(fv_gpu_packer *packer, const fv_gpu_group *group, unsigned char *to,
+                               fovea_error *error) {
+    size_t rows = 0;
+    for (int step = group->first_step; step < group->end_step; step++) {
+        const size_t own = (size_t)packer->layout->steps[step].weight_rows;
+        if (own && !(packer->rows[step] = malloc(own * sizeof **packer->rows)))
+            return FV_NO_MEMORY(error, "the weights' scales");
+        rows += own;
+    }
+    return fv_pool_try(packer->pool, rows / TASK_ROWS, pack_task, &(packing){packer, group, to}, error);
+}
+
+fovea_status fv_gpu_packer_open(fv_gpu_packer *packer, fovea_error *error) {
+    for (int step = 0; step < packer->plan->step_count; step++)
+        packer->max_depth = FV_MAX(packer->max_depth, (size_t)packer->layout->steps[step].depth);
+    packer->rows = calloc(packer->plan->step_count + 1, sizeof(fv_gpu_row_facts *));
+    packer->memory = fv_alloc_aligned(fv_pool_threads(packer->pool) * thread_floats(packer) * sizeof(float));
+    return packer->rows && packer->memory ? FOVEA_OK : FV_NO_MEMORY(error, "packing the weights");
+}
+
+void fv_gpu_packer_close(fv_gpu_packer *packer) {
+    for (int step = 0; packer->rows && step < packer->plan->step_count; step++)
+        free(packer->rows[step]);
+    free(packer->rows);
+    free(packer->memory);
+}

@@ -1,0 +1,42 @@
+/* Matrices from their file to the order, padding and precision that a GPU reads, and the constants that go
+ * with them. */
+#ifndef FV_GPU_PACKER_H
+#define FV_GPU_PACKER_H
+
+#include "backend/gpu/layout.h"
+
+/* What packing learns of one stored row of weights. */
+typedef struct fv_gpu_row_facts {
+    int source; /* the matrix's row; -1 for padding */
+    float unit; /* a stored 1 stands for this */
+    float norm;
+} fv_gpu_row_facts;
+
+/* Puts stored row `index` of a step's weights, which start at `to`, where the backend's kernels look for it.
+ */
+typedef void fv_gpu_store(const void *backend, const unsigned char *row, size_t index,
+                          const fv_gpu_step_layout *own, unsigned char *to);
+
+typedef struct fv_gpu_packer {
+    const fv_plan *plan;
+    fv_gpu_layout *layout;
+    fv_pool *pool;
+    fv_gpu_store *store;
+    const void *backend;
+
+    fv_gpu_row_facts **rows; /* for each linear step */
+    float *memory;           /* for each thread */
+    size_t max_depth;
+} fv_gpu_packer;
+
+/* The first five members are the caller's to fill, and the rest zero. It needs closing after a failure too.
+ */
+fovea_status fv_gpu_packer_open(fv_gpu_packer *packer, fovea_error *error);
+void fv_gpu_packer_close(fv_gpu_packer *packer);
+fovea_status fv_gpu_pack_group(fv_gpu_packer *packer, const fv_gpu_group *group, unsigned char *to,
+                               fovea_error *error);
+/* Once all groups are packed: fills the zeroed constants, and each step's output factor. */
+fovea_status fv_gpu_write_constants(const fv_gpu_packer *packer, unsigned char *constants,
+                                    fovea_error *error);
+
+#endif

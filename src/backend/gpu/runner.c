@@ -1,0 +1,87 @@
+#include "backend/gpu/runner.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+typedef struct gpu_runner {
+    fv_runner runner;
+    const fv_gpu_backend *backend;
+    const fv_plan *plan;
+    fovea_settings settings; /* without what it only borrowed */
+    fv_target target;
+    fv_pool *pool;
+    fv_gpu_engine *engine; /* NULL after a failure */
+    char kernels[64];
+} gpu_runner;
+
+static void unload(gpu_runner *self) {
+    if (self->engine) {
+        self->backend->close(self->engine);
+        fv_gpu_layout_free(&self->engine->layout);
+    }
+    free(self->engine);
+    self->engine = NULL;
+}
+
+static fovea_status load(gpu_runner *self, const fovea_settings *settings, fovea_error *error) {
+    fv_gpu_engine *engine = self->engine = calloc(1, self->backend->engine_bytes);
+    if (!engine)
+        return FV_NO_MEMORY(error, "the GPU backend");
+    engine->plan = self->plan;
+    engine->pool = self->pool;
+    FV_TRY(fv_gpu_lay_out(self->plan, settings->precision, &engine->layout, error));
+    FV_TRY(self->backend->open(engine, settings, &self->target, error));
+    snprintf(self->kernels, sizeof self->kernels, "%s", engine->kernels);
+    fovea_encoder_info *info = &self->runner.info;
+    info->device_bytes = engine->allocated;
+    info->streamed_bytes = 0;
+    for (int i = 0; i < engine->layout.group_count; i++)
+        if (engine->layout.groups[i].streamed)
+            info->streamed_bytes += engine->layout.groups[i].bytes - FV_GPU_SLACK;
+    return FOVEA_OK;
+}
+
+static fovea_status run(fv_runner *runner, const fv_job *job, const uint8_t *canvas, const float **rows,
+                        double *step_milliseconds, fovea_error *error) {
+    gpu_runner *self = (gpu_runner *)runner;
+    fovea_status status = self->engine ? FOVEA_OK : load(self, &self->settings, error);
+    if (status == FOVEA_OK)
+        status = self->backend->run(self->engine, job, canvas, step_milliseconds, error);
+    runner->is_finite = status == FOVEA_OK && self->engine->is_finite;
+    if (status == FOVEA_OK)
+        *rows = self->engine->result;
+    else
+        unload(self);
+    return status;
+}
+
+static void close_runner(fv_runner *runner) {
+    unload((gpu_runner *)runner);
+    free(runner);
+}
+
+fovea_status fv_gpu_open(const fv_plan *plan, const fovea_settings *settings, fv_target *target,
+                         fv_pool *pool, fv_runner **opened, fovea_error *error) {
+    gpu_runner *self = malloc(sizeof *self);
+    if (!self)
+        return FV_NO_MEMORY(error, "the GPU backend");
+    const fovea_encoder_info info = {
+        .backend = target->entry.api, .device = self->target.entry.description, .kernels = self->kernels};
+    *self = (gpu_runner){{run, close_runner, info, false},
+                         fv_find_gpu_backend(target->entry.api),
+                         plan,
+                         *settings,
+                         *target,
+                         pool,
+                         NULL,
+                         ""};
+    self->settings.device = self->settings.engine_device = NULL;
+    self->settings.log = NULL;
+    const fovea_status status = load(self, settings, error);
+    target->ran_out = self->target.ran_out;
+    if (status == FOVEA_OK)
+        *opened = &self->runner;
+    else
+        close_runner(&self->runner);
+    return status;
+}

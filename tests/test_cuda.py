@@ -1,0 +1,92 @@
+"""The CUDA backend beyond the accuracy tests' small towers. Without a card these are skipped."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import checkpoints, commands, cuda, measure, photos, vulkan
+
+pytestmark = pytest.mark.skipif(bool(cuda.device().missing), reason=f"no CUDA: {cuda.device().missing}")
+
+# Alone and packed, these take different tiles, and more of them than the card holds at once.
+SIZES = [(32, 32), (640, 480), (1024, 768), (1500, 1100), (333, 777)]
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(folder, **shape):
+    tower = checkpoints.qwen_tower(checkpoints.QwenTower(blocks=2, **shape))
+    return checkpoints.save(tower, checkpoints.qwen_processor(min_pixels=32 * 32), folder)
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    return saved(tmp_path_factory.mktemp("wide"), heads=16, head_size=72, feed_forward=4304, output=512)
+
+
+def encode(build, model, sizes, *flags, through=()):
+    pictures = [photos.save(photos.photo("coffee", size), Path(f"{size[0]}.png")) for size in sizes]
+    arguments = ["encode", "-m", model, *pictures, "-o", "out/", "--max-tokens", 2048, *cuda.FLAGS, *flags]
+    done = commands.run(*through, build / "fovea", *arguments)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return [np.load(f"out/{picture.stem}.npy") for picture in pictures], done.stdout
+
+
+def same_bytes(first, second):
+    return [rows.tobytes() for rows in first] == [rows.tobytes() for rows in second]
+
+
+def test_a_published_width_matches_float32_and_repeats(build, wide):
+    rows = encode(build, wide, SIZES)[0]
+    exact = encode(build, wide, SIZES, "--precision", "f32")[0]
+    measure.check(
+        exact[1],
+        encode(build, wide, SIZES[1:2], "--precision", "f32", "--backend", "cpu")[0][0],
+        measure.FLOAT32,
+    )
+    for tier in (
+        rows,
+        encode(build, wide, SIZES, "--cuda-tier", 2)[0],
+        encode(build, wide, SIZES, "--cuda-tier", 1)[0],
+    ):
+        for got, wanted in zip(tier, exact, strict=True):
+            measure.check(got, wanted, measure.SEEDED)
+    assert same_bytes(encode(build, wide, SIZES, "--batch-tokens", 1)[0], rows)
+    assert same_bytes(encode(build, wide, SIZES[::-1])[0][::-1], rows)
+
+
+def test_every_budget_gives_the_resident_bytes(build, wide):
+    rows = encode(build, wide, SIZES)[0]
+    arguments = ["encode", "-m", wide, "32.png", "-o", "a.npy", "--max-tokens", 2048, *cuda.FLAGS]
+    need = vulkan.need_in_mib(commands.run(build / "fovea", *arguments, "--vram-budget", 1).stderr)
+    for budget in (need, need + 15):
+        assert same_bytes(encode(build, wide, SIZES, "--vram-budget", budget)[0], rows)
+
+
+def test_a_result_that_is_not_finite_is_an_error(build, tmp_path):
+    tower = checkpoints.qwen_tower(checkpoints.TINY)
+    tower.merger.linear_fc2.weight.view(-1)[-1] = np.inf
+    model = checkpoints.save(tower, checkpoints.qwen_processor(), tmp_path / "model")
+    done = commands.run(
+        build / "fovea", "encode", "-m", model, commands.picture(Path("a.png")), "-o", "a.npy", *cuda.FLAGS
+    )
+    assert (done.returncode, "not finite" in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck", "initcheck"])
+@pytest.mark.parametrize(
+    ("head_size", "flags"), [(72, "--cuda-tier 3"), (72, "--cuda-tier 2"), (20, "--precision f32")]
+)
+def test_the_sanitizer_finds_nothing(build, tmp_path, tool, head_size, flags):
+    sanitizer = shutil.which("compute-sanitizer")
+    if not sanitizer:
+        pytest.skip("compute-sanitizer is not installed")
+    model = saved(tmp_path / "model", heads=3, head_size=head_size, feed_forward=811)
+    through = [sanitizer, "--tool", tool, "--error-exitcode", 9, "--target-processes", "application-only"]
+    said = encode(build, model, [(32, 32), (420, 290)], *flags.split(), through=through)[1]
+    assert "SUMMARY: 0 " in said, said
