@@ -173,7 +173,11 @@ typedef struct fovea_grid {
     int tokens, columns, rows, leading;
     int row_width;
     int pixel_width, pixel_height; /* the picture as the network sees it */
-    int reserved[9];
+    /* A model that cuts a picture into tiles gives them row by row and then an overview of the whole, each
+     * `tile_tokens` cells in a square, all stacked in one grid. With 0 by 0 tiles there is only the overview.
+     * `tile_tokens` is 0 for other models. */
+    int tile_columns, tile_rows, tile_tokens;
+    int reserved[6];
 } fovea_grid;
 
 FOVEA_API fovea_status fovea_model_open(const char *name, const fovea_settings *settings, fovea_model **model,
