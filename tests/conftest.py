@@ -38,7 +38,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
 
 def pytest_report_header() -> list[str]:
-    lines = [f"target {target.name} is left out: {target.missing}" for target in TARGETS if target.missing]
+    lines = [f"target {target.name} is skipped: {target.missing}" for target in TARGETS if target.missing]
     device = vulkan.device()
     if not device.missing:
         lines.append(f"Vulkan runs on {device.name}, {'with' if device.validated else 'without'} validation")

@@ -1,5 +1,5 @@
 add_library(fovea_cli OBJECT
-  main.c command.c report.c progress.c output.c formats.c
+  main.c command.c report.c progress.c output.c formats.c vllm.c
   encode.c readahead.c targets.c
   worker.c protocol.c
   devices.c device_table.c

@@ -11,6 +11,7 @@
 #include "cli/readahead.h"
 #include "cli/report.h"
 #include "cli/targets.h"
+#include "cli/vllm.h"
 
 #define GPU_BATCH_TOKENS 4096
 /* The next group is decoded while one is encoded. */
@@ -45,6 +46,9 @@ typedef struct batch {
 /* Threads come after the encoder, whose opening forks. */
 static fovea_status start(batch *work, fovea_error *error) {
     FV_TRY(fovea_encoder_open(work->model, &work->settings, &work->encoder, error));
+    if (work->targets.format == FV_FORMAT_VLLM)
+        FV_TRY(
+            fv_check_vllm(fovea_model_describe(fovea_encoder_model(work->encoder)), &work->settings, error));
     work->loaded_at = fv_milliseconds();
     const char *folder = work->targets.folder;
     if (folder && mkdir(folder, 0777) != 0 && errno != EEXIST)
@@ -204,7 +208,7 @@ const fv_command fv_encode_command = {
         {
             {"model", 'm', "MODEL", FV_MODEL_HELP},
             {"output", 'o', "OUT", "a .sve, .npy or .safetensors file, a folder, or /dev/null"},
-            {"format", 0, "NAME", "sve, npy (default) or safetensors, where OUT does not tell"},
+            {"format", 0, "NAME", "sve, npy (default), safetensors or vllm, where OUT does not tell"},
         },
     .takes_settings = true,
     .run = run,

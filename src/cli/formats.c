@@ -6,17 +6,19 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "cli/npy.h"
 #include "cli/output.h"
+#include "cli/vllm.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are written as they lie in memory");
 
 #define SVE_MAGIC 0x31455653
 #define HEADER_ALIGNMENT 64 /* readers that map the file get aligned rows */
 
-static const char *const names[FV_FORMAT_UNKNOWN] = {"sve", "npy", "safetensors"};
+static const char *const names[FV_FORMAT_UNKNOWN] = {"sve", "npy", "safetensors", "vllm"};
 
-const char *fv_format_name(fv_format format) {
-    return names[format];
+const char *fv_format_extension(fv_format format) {
+    return format == FV_FORMAT_VLLM ? "json" : names[format];
 }
 
 fv_format fv_format_by_name(const char *name) {
@@ -47,25 +49,25 @@ static fovea_status write_sve(const char *path, const fovea_rows *rows, fovea_er
     return fv_output_write(path, pieces, FV_COUNT(pieces), error);
 }
 
-/* Version 1.0: magic, version, the length of a Python literal, and that literal padded to a newline. */
 static fovea_status write_npy(const char *path, const fovea_rows *rows, fovea_error *error) {
-    enum { PREFIX = 10, LITERAL = 2 * HEADER_ALIGNMENT - PREFIX };
-    static const uint8_t prefix[PREFIX] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, LITERAL, 0};
-    char literal[LITERAL];
-    const int length =
-        snprintf(literal, sizeof literal, "{'descr': '<f4', 'fortran_order': False, 'shape': (%d, %d), }",
-                 rows->grid.tokens, rows->grid.row_width);
-    memset(literal + length, ' ', sizeof literal - (size_t)length);
-    literal[LITERAL - 1] = '\n';
-    const fv_piece pieces[] = {{prefix, sizeof prefix}, {literal, sizeof literal}, values_of(rows)};
+    const fv_npy_header header = fv_npy_header_of("<f4", rows->grid.tokens, rows->grid.row_width);
+    const fv_piece pieces[] = {{&header, sizeof header}, values_of(rows)};
     return fv_output_write(path, pieces, FV_COUNT(pieces), error);
+}
+
+static json_t *safetensors_metadata(const char *family, const fovea_grid *grid) {
+    json_t *leading = json_sprintf("%d", grid->leading);
+    if (!grid->tile_tokens)
+        return json_pack("{ss so}", "family", family, "leading_tokens", leading);
+    return json_pack("{ss so so so so}", "family", family, "leading_tokens", leading, "tile_columns",
+                     json_sprintf("%d", grid->tile_columns), "tile_rows", json_sprintf("%d", grid->tile_rows),
+                     "tile_tokens", json_sprintf("%d", grid->tile_tokens));
 }
 
 static json_t *safetensors_header(const char *family, const fovea_rows *rows) {
     const json_int_t start = 0, middle = (json_int_t)values_of(rows).size;
     const json_int_t end = middle + 2 * (json_int_t)sizeof(int32_t);
-    json_t *metadata =
-        json_pack("{ss so}", "family", family, "leading_tokens", json_sprintf("%d", rows->grid.leading));
+    json_t *metadata = safetensors_metadata(family, &rows->grid);
     json_t *embeddings = json_pack("{ss s[ii] s[II]}", "dtype", "F32", "shape", rows->grid.tokens,
                                    rows->grid.row_width, "data_offsets", start, middle);
     json_t *grid = json_pack("{ss s[i] s[II]}", "dtype", "I32", "shape", 2, "data_offsets", middle, end);
@@ -94,5 +96,8 @@ fovea_status fv_write_rows(const char *path, fv_format format, const fovea_encod
         return write_sve(path, rows, error);
     if (format == FV_FORMAT_NPY)
         return write_npy(path, rows, error);
-    return write_safetensors(path, fovea_model_describe(fovea_encoder_model(encoder))->family, rows, error);
+    const fovea_model_info *model = fovea_model_describe(fovea_encoder_model(encoder));
+    if (format == FV_FORMAT_VLLM)
+        return fv_write_vllm(path, model, rows, error);
+    return write_safetensors(path, model->family, rows, error);
 }

@@ -4,10 +4,16 @@
 
 #include "fovea.h"
 
-typedef enum fv_format { FV_FORMAT_SVE, FV_FORMAT_NPY, FV_FORMAT_SAFETENSORS, FV_FORMAT_UNKNOWN } fv_format;
+typedef enum fv_format {
+    FV_FORMAT_SVE,
+    FV_FORMAT_NPY,
+    FV_FORMAT_SAFETENSORS,
+    FV_FORMAT_VLLM,
+    FV_FORMAT_UNKNOWN
+} fv_format;
 
-/* A format's name is also its file extension. */
-const char *fv_format_name(fv_format format);
+/* A format's name is also an extension that selects it. */
+const char *fv_format_extension(fv_format format);
 fv_format fv_format_by_name(const char *name);
 
 /* SVE1 requires tokens = columns * rows, so rows with a class token are stored as one line of cells. */

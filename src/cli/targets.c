@@ -34,7 +34,7 @@ static fovea_status choose_kind(const fv_arguments *arguments, const char *out, 
     const char *asked = fv_argument(arguments, "format");
     targets->format = asked ? fv_format_by_name(asked) : FV_FORMAT_NPY;
     if (targets->format == FV_FORMAT_UNKNOWN)
-        return FV_MISUSE(error, "format must be sve, npy or safetensors, not \"%s\"", asked);
+        return FV_MISUSE(error, "format must be sve, npy, safetensors or vllm, not \"%s\"", asked);
 
     struct stat facts;
     const bool exists = stat(out, &facts) == 0;
@@ -98,7 +98,7 @@ static bool name_in_folder(char **pictures, fv_targets *targets) {
     for (int i = 0; made && i < targets->count; i++) {
         char *path = NULL;
         made = asprintf(&path, "%s%s%s.%s", targets->folder, separator, take_stem(stems, pictures[i]).text,
-                        fv_format_name(targets->format)) >= 0;
+                        fv_format_extension(targets->format)) >= 0;
         targets->paths[i] = made ? path : NULL;
     }
     json_decref(stems);
