@@ -70,6 +70,16 @@ const fovea_model_info *fovea_model_describe(const fovea_model *model) {
     return &model->tower.info;
 }
 
+/* A tile's last pixels may fill no patch, so cells are counted tile by tile. */
+static void describe_tiles(const fv_tiles *tiles, fovea_grid *grid) {
+    grid->rows = grid->columns * fv_tile_count(tiles);
+    grid->pixel_width = fv_sheet_width(tiles);
+    grid->pixel_height = fv_sheet_height(tiles);
+    grid->tile_columns = tiles->columns;
+    grid->tile_rows = tiles->rows;
+    grid->tile_tokens = grid->columns * grid->columns;
+}
+
 fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_placement *placement,
                             fovea_grid *grid, fovea_error *error) {
     const fv_tower *tower = &model->tower;
@@ -84,6 +94,8 @@ fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_
         .pixel_width = placement->canvas_width,
         .pixel_height = placement->canvas_height,
     };
+    if (placement->tiles.side)
+        describe_tiles(&placement->tiles, grid);
     grid->tokens = grid->leading + grid->columns * grid->rows;
     if (grid->tokens > tower->token_limit)
         return FV_FAIL(error, FOVEA_ERROR_LIMIT, "a picture of %dx%d needs %d tokens; the limit is %d", width,
@@ -94,7 +106,7 @@ fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_
 fovea_grid fv_pooled_grid(fovea_grid grid, fovea_pooling pool) {
     if (pool != FOVEA_POOL_NONE) {
         grid.tokens = grid.columns = grid.rows = 1;
-        grid.leading = 0;
+        grid.leading = grid.tile_columns = grid.tile_rows = grid.tile_tokens = 0;
     }
     return grid;
 }

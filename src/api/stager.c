@@ -14,7 +14,7 @@
 #define VULKAN_ROW_GRAIN 32
 
 typedef struct easel {
-    fv_scratch canvas, resizing;
+    fv_scratch canvas, resizing, stages;
 } easel;
 
 struct fv_stager {
@@ -51,6 +51,7 @@ void fv_stager_close(fv_stager *stager) {
     for (int thread = 0; thread < fv_pool_threads(stager->pool); thread++) {
         fv_scratch_free(&stager->easels[thread].canvas);
         fv_scratch_free(&stager->easels[thread].resizing);
+        fv_scratch_free(&stager->easels[thread].stages);
     }
     fv_scratch_free(&stager->strip);
     fv_job_free(&stager->packed);
@@ -69,12 +70,14 @@ static fovea_status paint(const fv_member *member, fv_pool *pool, easel *memory,
     const fv_image *image = member->image;
     const fv_placement *place = &member->placement;
     *canvas = image->pixels;
-    if (image->width == place->scaled_width && image->height == place->scaled_height &&
-        image->width == place->canvas_width && image->height == place->canvas_height)
+    if (fv_image_is_canvas(image, place))
         return FOVEA_OK;
     if (!fv_scratch_reserve(&memory->canvas, 3 * (size_t)place->canvas_width * place->canvas_height))
         return FV_NO_MEMORY(error, "the resized picture");
     *canvas = memory->canvas.data;
+    if (place->tiles.side)
+        return fv_image_place_tiles(image, place, pool, &memory->resizing, &memory->stages,
+                                    memory->canvas.data, error);
     return fv_image_place(image, place, pool, &memory->resizing, memory->canvas.data, error);
 }
 

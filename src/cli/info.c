@@ -20,6 +20,9 @@ static void print_text(const fovea_model_info *info, const fovea_grid *grid) {
     if (grid)
         printf("grid        %dx%d, %d tokens, seen as %dx%d pixels\n", grid->columns, grid->rows,
                grid->tokens, grid->pixel_width, grid->pixel_height);
+    if (grid && grid->tile_tokens)
+        printf("tiles       %dx%d and the overview, %d tokens each\n", grid->tile_columns, grid->tile_rows,
+               grid->tile_tokens);
 }
 
 static json_t *to_json(const fovea_model_info *info, const fovea_grid *grid) {

@@ -111,9 +111,17 @@ json_t *fv_json_text(const char *text) {
 }
 
 json_t *fv_json_grid(const fovea_grid *grid) {
-    return json_pack("{si si si si si si si}", "tokens", grid->tokens, "columns", grid->columns, "rows",
-                     grid->rows, "leading", grid->leading, "row_width", grid->row_width, "pixel_width",
-                     grid->pixel_width, "pixel_height", grid->pixel_height);
+    json_t *object = json_pack("{si si si si si si si}", "tokens", grid->tokens, "columns", grid->columns,
+                               "rows", grid->rows, "leading", grid->leading, "row_width", grid->row_width,
+                               "pixel_width", grid->pixel_width, "pixel_height", grid->pixel_height);
+    if (grid->tile_tokens &&
+        json_object_update_new(object,
+                               json_pack("{si si si}", "tile_columns", grid->tile_columns, "tile_rows",
+                                         grid->tile_rows, "tile_tokens", grid->tile_tokens)) != 0) {
+        json_decref(object);
+        return NULL;
+    }
+    return object;
 }
 
 fovea_status fv_print_json(json_t *document, fovea_error *error) {

@@ -14,6 +14,13 @@ typedef struct fv_fixed_size {
     fv_filter filter;
 } fv_fixed_size;
 
+/* How a tiling model cuts a picture. */
+typedef struct fv_tiled_size {
+    int side, longest_edge;
+    int most_tiles; /* with the overview */
+    fv_filter filter;
+} fv_tiled_size;
+
 typedef struct fv_tower {
     const struct fv_family *family;
     fovea_model_info info;
@@ -26,6 +33,7 @@ typedef struct fv_tower {
     int merge;                 /* patches along one side of an output cell */
     int position_side;         /* of the learned position table */
     double min_area, max_area; /* in pixels, for models that take any size */
+    fv_tiled_size tiled;       /* for those that cut tiles */
     fv_fixed_size fixed;       /* for the others */
 } fv_tower;
 

@@ -8,7 +8,7 @@
 /* Pillow's numbers for its filters. */
 enum { PILLOW_LANCZOS = 1, PILLOW_BILINEAR = 2, PILLOW_BICUBIC = 3 };
 
-static fv_filter read_filter(fv_builder *builder, fv_filter fallback) {
+fv_filter fv_read_filter(fv_builder *builder, fv_filter fallback) {
     switch (fv_read_count(builder, builder->preprocessor, "resample", 0, PILLOW_BICUBIC)) {
     case PILLOW_LANCZOS: return FV_FILTER_LANCZOS;
     case PILLOW_BILINEAR: return FV_FILTER_BILINEAR;
@@ -30,7 +30,7 @@ static void read_sides(fv_builder *builder, const char *key, int fallback, int *
 
 fv_fixed_size fv_read_fixed_size(fv_builder *builder, const fv_processor_defaults *defaults) {
     const json_t *size = json_object_get(builder->preprocessor, "size");
-    fv_fixed_size fixed = {.filter = read_filter(builder, defaults->filter)};
+    fv_fixed_size fixed = {.filter = fv_read_filter(builder, defaults->filter)};
     if (json_is_object(size))
         fixed.shortest_edge = fv_read_count(builder, size, "shortest_edge", 0, MAX_SIDE);
     else if (defaults->size_is_shortest_edge)
@@ -54,8 +54,8 @@ static int centred(int scaled, int canvas) {
 
 fv_placement fv_fixed_size_place(const fv_tower *tower, int width, int height) {
     const fv_fixed_size *fixed = &tower->fixed;
-    fv_placement place = {fixed->width, fixed->height, fixed->resize_width, fixed->resize_height, 0, 0,
-                          fixed->filter};
+    fv_placement place = {fixed->width, fixed->height, fixed->resize_width, fixed->resize_height,
+                          .filter = fixed->filter};
     if (fixed->shortest_edge) {
         const int64_t shorter = FV_MIN(width, height);
         place.scaled_width = (int)((int64_t)fixed->shortest_edge * width / shorter);

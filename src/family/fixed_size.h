@@ -12,6 +12,7 @@ typedef struct fv_processor_defaults {
     fv_filter filter;
 } fv_processor_defaults;
 
+fv_filter fv_read_filter(fv_builder *builder, fv_filter fallback);
 fv_fixed_size fv_read_fixed_size(fv_builder *builder, const fv_processor_defaults *defaults);
 
 fv_placement fv_fixed_size_place(const fv_tower *tower, int width, int height);

@@ -1,5 +1,5 @@
 fovea_module(image
-  bmp.c decode.c exif.c image.c jpeg.c orient.c place.c png.c resample.c rows.c taps.c)
+  bmp.c decode.c exif.c image.c jpeg.c orient.c place.c png.c resample.c rows.c taps.c tiles.c)
 fovea_isa_sources(fovea_image avx2 resample_avx2.c)
 
 pkg_check_modules(JPEG REQUIRED IMPORTED_TARGET GLOBAL libjpeg)

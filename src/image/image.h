@@ -26,6 +26,28 @@ const char *fv_image_formats(void);
 
 typedef enum fv_filter { FV_FILTER_BILINEAR, FV_FILTER_BICUBIC, FV_FILTER_LANCZOS } fv_filter;
 
+/* The picture is resized to first_width x first_height and then placed on a sheet of whole tiles. The canvas
+ * is one tile wide, and holds the sheet's tiles row by row and then the whole sheet as one tile. With 0 by 0
+ * tiles the sheet is that overview. */
+typedef struct fv_tiles {
+    int side; /* 0 without tiling */
+    int columns, rows;
+    int first_width, first_height;
+} fv_tiles;
+
+/* With the overview. */
+static inline int fv_tile_count(const fv_tiles *tiles) {
+    return tiles->columns * tiles->rows + 1;
+}
+
+static inline int fv_sheet_width(const fv_tiles *tiles) {
+    return tiles->side * (tiles->columns ? tiles->columns : 1);
+}
+
+static inline int fv_sheet_height(const fv_tiles *tiles) {
+    return tiles->side * (tiles->rows ? tiles->rows : 1);
+}
+
 /* The picture is resized to scaled_width x scaled_height and its corner put at (left, top) of a black canvas.
  * That one rule gives stretching, bars (positive offsets) and a crop (negative ones). */
 typedef struct fv_placement {
@@ -33,10 +55,21 @@ typedef struct fv_placement {
     int scaled_width, scaled_height;
     int left, top;
     fv_filter filter;
+    fv_tiles tiles;
 } fv_placement;
+
+static inline bool fv_image_is_canvas(const fv_image *image, const fv_placement *place) {
+    return !place->tiles.side && image->width == place->scaled_width &&
+           image->height == place->scaled_height && image->width == place->canvas_width &&
+           image->height == place->canvas_height;
+}
 
 /* Gives exactly Pillow's pixels. `canvas` is [canvas_height, canvas_width, 3] with no room after its end. */
 fovea_status fv_image_place(const fv_image *image, const fv_placement *placement, fv_pool *pool,
                             fv_scratch *scratch, uint8_t *canvas, fovea_error *error);
+/* The same for a placement with tiles. `stages` holds the pictures on the way. */
+fovea_status fv_image_place_tiles(const fv_image *image, const fv_placement *placement, fv_pool *pool,
+                                  fv_scratch *scratch, fv_scratch *stages, uint8_t *canvas,
+                                  fovea_error *error);
 
 #endif

@@ -1,53 +1,20 @@
 """Seeded models on disk, each with pictures and the rows that transformers gives for them in float32."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import transformers
 from PIL import Image
 
-from support import checkpoints, photos, reference
+from support import checkpoints, reference, smolvlm
+from support.case import PHOTOS, PICTURES, Case, make_case, picture_file, saved
 from support.checkpoints import TINY, QwenTower
-from support.measure import Rows
 
 TOKEN_PIXELS = 32 * 32
-# File name: photograph and size.
-PICTURES = {
-    "landscape.jpg": ("chelsea", (451, 300)),  # 14x9 tokens, 504 patches
-    "portrait.png": ("astronaut", (230, 350)),
-    "dot.png": ("coffee", (1, 1)),
-    "strip.png": ("rocket", (305, 30)),
-    "tie.png": ("coffee", (336, 272)),  # 10.5 by 8.5 tokens, which round to even
-    "long.jpg": ("rocket", (1700, 70)),  # more patches across than the position table has
-}
-PHOTOS = ("landscape.jpg", "portrait.png")
 # A hidden value of 2.2 then passes 65504, the largest f16, while every weight stays below it.
 GAIN_BEYOND_F16 = 30000
-
-
-@dataclass(frozen=True)
-class Case:
-    model: Path
-    pictures: list[Path]
-    expected: list[Rows]
-    flags: tuple[str, ...] = ()
-    top_tier: int = 3  # of Vulkan; the third takes heads of up to 128
-
-
-def picture_file(folder: Path, name: str) -> Path:
-    return photos.save(photos.photo(*PICTURES[name]), folder / name)
-
-
-def _case(folder: Path, path: Path, tower: Any, processor: Any, names: Sequence[str]) -> Case:
-    pictures = [picture_file(folder, name) for name in names]
-    return Case(path, pictures, [reference.rows(tower, processor, Image.open(file)) for file in pictures])
-
-
-def saved(folder: Path, model: Any, processor: Any, names: Sequence[str] = PHOTOS) -> Case:
-    return _case(folder, checkpoints.save(model, processor, folder / "model"), model, processor, names)
 
 
 def qwen(folder: Path, tower: QwenTower, names: Sequence[str] = PHOTOS) -> Case:
@@ -59,14 +26,14 @@ def _qwen_stored_as(folder: Path, dtype: str) -> Case:
     path = checkpoints.save(getattr(checkpoints.qwen_tower(TINY), dtype)(), processor, folder / "model")
     # Loaded afresh, as the cast also rounded the rotary frequencies, which are no part of the file.
     tower = transformers.Qwen3VLVisionModel.from_pretrained(path, dtype="float32")
-    return _case(folder, path, tower, processor, PHOTOS)
+    return make_case(folder, path, tower, processor, PHOTOS)
 
 
 def _whole_qwen(folder: Path, sharded: bool) -> Case:
     model, processor = checkpoints.whole_qwen3_vl(TINY), checkpoints.qwen_processor()
     path = checkpoints.save(model, processor, folder / "model", sharded=sharded)
     assert (path / "model.safetensors.index.json").exists() == sharded
-    return _case(folder, path, model.model.visual, processor, PHOTOS)
+    return make_case(folder, path, model.model.visual, processor, PHOTOS)
 
 
 def _gguf(folder: Path, file_type: str, deepstack: tuple[int, ...]) -> Case:
@@ -74,14 +41,14 @@ def _gguf(folder: Path, file_type: str, deepstack: tuple[int, ...]) -> Case:
 
     tower = checkpoints.qwen_tower(QwenTower(blocks=3, deepstack=deepstack))
     path = mmproj.write(tower, folder / "mmproj.gguf", file_type)
-    return _case(folder, path, tower, checkpoints.qwen_processor(), [*PHOTOS, "strip.png"])
+    return make_case(folder, path, tower, checkpoints.qwen_processor(), [*PHOTOS, "strip.png"])
 
 
 def _token_limits(folder: Path, least: int, most: int) -> Case:
     tower = checkpoints.qwen_tower(TINY)
     path = checkpoints.save(tower, checkpoints.qwen_processor(), folder / "model")
     limited = checkpoints.qwen_processor(least * TOKEN_PIXELS, most * TOKEN_PIXELS)
-    case = _case(folder, path, tower, limited, [*PHOTOS, "dot.png", "strip.png"])
+    case = make_case(folder, path, tower, limited, [*PHOTOS, "dot.png", "strip.png"])
     return replace(case, flags=("--min-tokens", str(least), "--max-tokens", str(most)))
 
 
@@ -99,7 +66,7 @@ def _letterbox(folder: Path) -> Case:
 def _vit(folder: Path, classifier: bool = False) -> Case:
     model, processor = checkpoints.vit(classifier=classifier), checkpoints.vit_processor()
     path = checkpoints.save(model, processor, folder / "model")
-    return _case(folder, path, model.base_model, processor, list(PICTURES))
+    return make_case(folder, path, model.base_model, processor, list(PICTURES))
 
 
 def _dinov2(folder: Path, swiglu: bool = False) -> Case:
@@ -142,6 +109,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "vit_classifier": partial(_vit, classifier=True),
     "dinov2": _dinov2,
     "dinov2_swiglu": partial(_dinov2, swiglu=True),
+    **smolvlm.CASES,
     "pool_cls": partial(_pooled, make=_dinov2, pool="cls", kept=slice(1)),
     "pool_mean": partial(_pooled, make=_vit, pool="mean", kept=slice(1, None)),
     "pool_mean_no_cls": partial(_pooled, make=partial(qwen, tower=TINY), pool="mean", kept=slice(None)),

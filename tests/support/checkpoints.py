@@ -56,7 +56,7 @@ def _seeded_parameter(name: str, shape: tuple[int, ...], generator: Any) -> Any:
         return noise.mul_(0.2).add_(0.6)
     if len(shape) == 1:
         return noise.mul_(0.2).add_(1)
-    if re.search("pos_embed|position_embeddings|_token$", name):
+    if re.search("pos_embed|position_embedding|_token$", name):
         return noise.mul_(0.5)
     noise /= math.sqrt(math.prod(shape[1:]))
     if re.search(r"\.(query|key|q_proj|k_proj)\.", name):
@@ -66,7 +66,7 @@ def _seeded_parameter(name: str, shape: tuple[int, ...], generator: Any) -> Any:
     return noise
 
 
-def _seeded(model: Any) -> Any:
+def seeded(model: Any) -> Any:
     generator = torch.Generator().manual_seed(1)
     model.requires_grad_(False)
     for name, parameter in model.named_parameters():
@@ -123,7 +123,7 @@ def qwen_tower(tower: QwenTower) -> Any:
         model = transformers.Qwen3VLVisionModel(transformers.Qwen3VLVisionConfig(**settings))
     else:
         model = transformers.Qwen3_5VisionModel(transformers.Qwen3_5VisionConfig(**settings))
-    _amplify(_seeded(model), tower.gain)
+    _amplify(seeded(model), tower.gain)
     if tower.outlier:
         _add_outliers(model, tower.outlier)
     if tower.rise:
@@ -143,7 +143,7 @@ def whole_qwen3_vl(tower: QwenTower) -> Any:
         "head_dim": 16,
     }
     config = transformers.Qwen3VLConfig(text_config=text, vision_config=_vision_settings(tower))
-    return _seeded(transformers.Qwen3VLForConditionalGeneration(config))
+    return seeded(transformers.Qwen3VLForConditionalGeneration(config))
 
 
 def qwen_processor(min_pixels: int = QWEN_MIN_PIXELS, max_pixels: int = QWEN_MAX_PIXELS) -> Any:
@@ -160,7 +160,7 @@ def vit(*, classifier: bool = False) -> Any:
     config = transformers.ViTConfig(
         hidden_size=80, num_hidden_layers=2, num_attention_heads=4, intermediate_size=136, image_size=96
     )
-    return _seeded((transformers.ViTForImageClassification if classifier else transformers.ViTModel)(config))
+    return seeded((transformers.ViTForImageClassification if classifier else transformers.ViTModel)(config))
 
 
 def vit_processor() -> Any:
@@ -178,7 +178,7 @@ def dinov2(*, swiglu: bool = False) -> Any:
         patch_size=14,
         use_swiglu_ffn=swiglu,
     )
-    return _seeded(transformers.Dinov2Model(config))
+    return seeded(transformers.Dinov2Model(config))
 
 
 def dinov2_processor() -> Any:

@@ -1,7 +1,7 @@
 """Writes a Qwen tower as an mmproj GGUF file, with the names and mix of types of llama.cpp's converter."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,14 +90,18 @@ def finish(writer: Any) -> None:
     writer.close()
 
 
-def write(model: Any, path: Path, file_type: str) -> Path:
-    """Also rounds the weights of `model` to what the file holds, which makes it the file's reference."""
-    writer = gguf.GGUFWriter(path, "clip")
-    _add_keys(writer, model.config, file_type)
-    for name, tensor in _tensors(model):
+def add_tensors(writer: Any, tensors: Iterable[tuple[str, Any]], file_type: str) -> None:
+    """Also rounds the tensors to what the file holds, which makes their model the file's reference."""
+    for name, tensor in tensors:
         element_type = gguf.GGMLQuantizationType[_element_type(name, tuple(tensor.shape), file_type)]
         stored = gguf.quantize(tensor.float().contiguous().numpy(), element_type)
         writer.add_tensor(name, stored, raw_dtype=element_type)
         tensor.copy_(torch.from_numpy(gguf.dequantize(stored, element_type)))
+
+
+def write(model: Any, path: Path, file_type: str) -> Path:
+    writer = gguf.GGUFWriter(path, "clip")
+    _add_keys(writer, model.config, file_type)
+    add_tensors(writer, _tensors(model), file_type)
     finish(writer)
     return path

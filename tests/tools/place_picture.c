@@ -45,7 +45,7 @@ static fovea_status place(const fv_image *image, char *numbers, fv_pool *pool, f
     int n[7];
     for (int i = 0; i < 7; i++)
         n[i] = (int)strtol(numbers, &numbers, 10);
-    const fv_placement placement = {n[0], n[1], n[2], n[3], n[4], n[5], (fv_filter)n[6]};
+    const fv_placement placement = {n[0], n[1], n[2], n[3], n[4], n[5], .filter = (fv_filter)n[6]};
     fv_image canvas = {placement.canvas_width, placement.canvas_height, NULL};
     canvas.pixels = malloc(pixels_size(&canvas));
     if (!canvas.pixels)

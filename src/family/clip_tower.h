@@ -1,0 +1,34 @@
+/* The tower of CLIP and SigLIP, which many families put a projector behind: its settings, names and blocks.
+ */
+#ifndef FV_FAMILY_CLIP_TOWER_H
+#define FV_FAMILY_CLIP_TOWER_H
+
+#include "family/layers.h"
+
+/* What transformers assumes where config.json is silent. */
+typedef struct fv_clip_defaults {
+    int width, heads, blocks, patch_size, image_size;
+    double epsilon;
+    fv_activation activation;
+} fv_clip_defaults;
+
+typedef struct fv_clip_tower {
+    fv_block block;
+    int image_size;
+    const char *patch, *positions, *final_norm; /* stems */
+} fv_clip_tower;
+
+/* The names of `v.blk.N` with separate queries, keys and values. Old converters exchanged the two
+ * feed-forward names, which shows in the shapes. */
+const fv_block_names *fv_gguf_block_names(const fv_builder *builder, int width);
+
+/* Also finds the tower's prefix, and describes it in tower->info. */
+fv_clip_tower fv_read_clip_tower(fv_builder *builder, const fv_clip_defaults *defaults, fv_tower *tower);
+
+/* SigLIP's start: patches with a bias, and one tap into a table with no class token. Returns the residual. */
+int fv_add_siglip_embedding(fv_builder *builder, const fv_clip_tower *clip, fv_tower *tower);
+
+/* Adds the first tower->info.blocks blocks. */
+void fv_add_clip_blocks(fv_builder *builder, const fv_clip_tower *clip, int residual, fv_tower *tower);
+
+#endif
