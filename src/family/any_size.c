@@ -100,6 +100,23 @@ static fovea_status fill_rotary(fv_job *job, int patch_size, int head_size, floa
     return FOVEA_OK;
 }
 
+/* Windows start at the top left corner, and those at the other edges are smaller. */
+static fovea_status cut_windows(fv_job *job, int columns, int rows, int side, int per_cell,
+                                fovea_error *error) {
+    job->order = calloc((size_t)columns * rows, sizeof *job->order);
+    job->windows = malloc(fv_ceil_div(columns, side) * fv_ceil_div(rows, side) * sizeof *job->windows);
+    if (!job->order || !job->windows)
+        return FV_NO_MEMORY(error, "the picture's windows");
+    for (int top = 0, placed = 0; top < rows; top += side)
+        for (int left = 0; left < columns; left += side) {
+            const int width = FV_MIN(side, columns - left), cells = width * FV_MIN(side, rows - top);
+            job->windows[job->window_count++] = (fv_segment){placed * per_cell, cells * per_cell};
+            for (int i = 0; i < cells; i++)
+                job->order[(top + i / width) * columns + left + i % width] = placed++;
+        }
+    return FOVEA_OK;
+}
+
 fovea_status fv_any_size_lay_out(const fv_tower *tower, int taps, float rotary_base, fv_job *job,
                                  fovea_error *error) {
     const int size = tower->info.patch_size, merge = tower->merge, per_cell = merge * merge;
@@ -108,10 +125,13 @@ fovea_status fv_any_size_lay_out(const fv_tower *tower, int taps, float rotary_b
     job->rows[FV_SPACE_CELLS] = columns * rows;
     job->rows[FV_SPACE_PATCHES] = columns * rows * per_cell;
     FV_TRY(fv_job_allocate(job, taps, head_size, error));
+    if (tower->window_cells)
+        FV_TRY(cut_windows(job, columns, rows, tower->window_cells, per_cell, error));
     for (int i = 0; i < job->rows[FV_SPACE_PATCHES]; i++) {
-        const int cell = i / per_cell, inside = i % per_cell;
-        job->patches[i].x = (cell % columns * merge + inside % merge) * size;
-        job->patches[i].y = (cell / columns * merge + inside / merge) * size;
+        const int cell = i / per_cell, inside = i % per_cell, place = job->order ? job->order[cell] : cell;
+        job->patches[place * per_cell + inside] =
+            (fv_patch){(cell % columns * merge + inside % merge) * size,
+                       (cell / columns * merge + inside / merge) * size};
     }
     return fill_rotary(job, size, head_size, rotary_base, error);
 }

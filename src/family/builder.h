@@ -41,6 +41,8 @@ int fv_read_count(fv_builder *builder, const json_t *object, const char *key, in
 /* A positive number. */
 double fv_read_number(fv_builder *builder, const json_t *object, const char *key, double fallback);
 bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback);
+/* Where `array` first holds `number`, or -1. */
+int fv_find_number(const json_t *array, int number);
 /* hidden_act, or clip.use_gelu and clip.use_silu. */
 fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback);
 
@@ -48,6 +50,11 @@ fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback);
 typedef struct fv_normalisation {
     double scale[3], offset[3];
 } fv_normalisation;
+
+#define FV_CLIP_MEAN                                                                                         \
+    { 0.48145466f, 0.4578275f, 0.40821073f }
+#define FV_CLIP_DEVIATION                                                                                    \
+    { 0.26862954f, 0.26130258f, 0.27577711f }
 
 fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3], const float deviation[3]);
 

@@ -106,3 +106,10 @@ fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3],
     }
     return result;
 }
+
+int fv_find_number(const json_t *array, int number) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (json_is_number(json_array_get(array, i)) && json_number_value(json_array_get(array, i)) == number)
+            return (int)i;
+    return -1;
+}

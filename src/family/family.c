@@ -6,10 +6,16 @@
 #include "base/arith.h"
 #include "family/builder.h"
 
-extern const fv_family fv_qwen3vl_family, fv_vit_family, fv_dinov2_family, fv_idefics3_family;
+extern const fv_family fv_qwen3vl_family, fv_qwen25vl_family, fv_qwen2vl_family, fv_vit_family,
+    fv_dinov2_family, fv_idefics3_family;
 
-static const fv_family *const families[] = {&fv_qwen3vl_family, &fv_vit_family, &fv_dinov2_family,
-                                            &fv_idefics3_family, NULL};
+static const fv_family *const families[] = {&fv_qwen3vl_family,
+                                            &fv_qwen25vl_family,
+                                            &fv_qwen2vl_family,
+                                            &fv_vit_family,
+                                            &fv_dinov2_family,
+                                            &fv_idefics3_family,
+                                            NULL};
 
 static bool list_has(const char *list, const char *word) {
     for (size_t length; list && word && *list; list += length + (list[length] == ' ')) {

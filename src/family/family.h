@@ -31,6 +31,7 @@ typedef struct fv_tower {
     int token_limit;           /* no picture has more tokens */
     size_t canvas_limit;       /* nor a canvas of more pixels */
     int merge;                 /* patches along one side of an output cell */
+    int window_cells;          /* along one side of a window of attention; 0 without windows */
     int position_side;         /* of the learned position table */
     double min_area, max_area; /* in pixels, for models that take any size */
     fv_tiled_size tiled;       /* for those that cut tiles */

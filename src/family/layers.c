@@ -59,18 +59,33 @@ int fv_add_embedding(fv_builder *builder, int patch_size, fv_linear_step project
     const int residual = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_PATCHES, projection.weights.rows);
     const int pixels =
         fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, projection.weights.columns);
-    add_step(builder, (fv_step){FV_STEP_GATHER, "embedding", FV_NO_BUFFER, residual, .gather = positions});
+    if (positions.table)
+        add_step(builder,
+                 (fv_step){FV_STEP_GATHER, "embedding", FV_NO_BUFFER, residual, .gather = positions});
     add_step(builder, (fv_step){FV_STEP_PATCHES, "embedding", FV_NO_BUFFER, pixels, .patches = {patch_size}});
-    projection.accumulate = true;
+    projection.accumulate = positions.table != NULL;
     fv_add_linear(builder, "embedding", projection, pixels, residual);
     return residual;
+}
+
+void fv_add_norm_step(fv_builder *builder, fv_norm_step norm, int input, int output) {
+    add_step(builder, (fv_step){FV_STEP_NORM, "norm", input, output, .norm = norm});
+}
+
+int fv_add_pool(fv_builder *builder, const char *label, fv_pool_step pool, int input) {
+    if (fv_failed(builder))
+        return FV_NO_BUFFER;
+    const int output =
+        fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_CELLS, builder->plan->buffers[input].width);
+    add_step(builder, (fv_step){FV_STEP_POOL, label, input, output, .pool = pool});
+    return output;
 }
 
 void fv_add_norm(fv_builder *builder, const char *stem, int span, float epsilon, int input, int output) {
     fv_norm_step norm = {.span = span, .epsilon = epsilon};
     norm.gain = fv_take_values(builder, stem, ".weight", 1, span);
     norm.bias = fv_take_values(builder, stem, ".bias", 1, span);
-    add_step(builder, (fv_step){FV_STEP_NORM, "norm", input, output, .norm = norm});
+    fv_add_norm_step(builder, norm, input, output);
 }
 
 fv_linear_step fv_take_linear(fv_builder *builder, const char *const stems[FV_MAX_MATRIX_PARTS], int rows,
@@ -122,9 +137,17 @@ void fv_check_block(fv_builder *builder, const fv_block *block, fovea_model_info
     info->heads = block->heads;
 }
 
+void fv_add_block_norm(fv_builder *builder, const fv_block *block, const char *stem, int input, int output) {
+    fv_norm_step norm = {.span = block->width, .epsilon = block->epsilon, .rms = block->rms};
+    norm.gain = fv_take_values(builder, stem, ".weight", 1, norm.span);
+    norm.bias = block->rms ? fv_new_values(builder, (size_t)norm.span)
+                           : fv_take_values(builder, stem, ".bias", 1, norm.span);
+    fv_add_norm_step(builder, norm, input, output);
+}
+
 static int add_block_norm(fv_builder *builder, const fv_block *block, const char *stem, int residual) {
     const int normed = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, block->width);
-    fv_add_norm(builder, stem, block->width, block->epsilon, residual, normed);
+    fv_add_block_norm(builder, block, stem, residual, normed);
     return normed;
 }
 
@@ -143,8 +166,8 @@ static void add_attention(fv_builder *builder, const fv_block *block, int residu
     const fv_block_names *names = block->names;
     const int width = block->width;
     const int normed = add_block_norm(builder, block, names->attention_norm, residual);
-    const int heads =
-        add_buffer(builder, (fv_buffer){FV_BUFFER_HEADS, FV_SPACE_PATCHES, 3 * width, width / block->heads});
+    const int heads = add_buffer(builder, (fv_buffer){FV_BUFFER_HEADS, FV_SPACE_PATCHES, 3 * width,
+                                                      width / block->heads, block->windowed});
     const int attended = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, width);
 
     fv_linear_step qkv = fv_take_linear(builder, names->qkv, names->qkv[1] ? width : 3 * width, width,
@@ -161,8 +184,10 @@ int fv_add_block(fv_builder *builder, const fv_block *block, int residual) {
     add_attention(builder, block, residual);
 
     const int normed = add_block_norm(builder, block, names->feed_forward_norm, residual);
-    fv_linear_step up = fv_take_linear(builder, FV_STEMS(names->up), 0, block->width, false);
-    up.gated = block->gated;
+    fv_linear_step up =
+        fv_take_linear(builder, names->gate ? FV_STEMS(names->gate, names->up) : FV_STEMS(names->up), 0,
+                       block->width, false);
+    up.gated = block->gated || names->gate;
     const int hidden = fv_add_hidden(builder, "feed-forward up", up, block->activation, normed);
     add_to_residual(builder, "feed-forward down", names->down, names->feed_forward_scale, hidden, residual);
     return fv_failed(builder) ? 0 : builder->plan->buffers[hidden].width;

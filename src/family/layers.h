@@ -14,11 +14,16 @@ fv_gather_step fv_take_positions(fv_builder *builder, const char *stem, const ch
 /* The projection of normalised pixels, rewritten for the values that a patches step gives. */
 fv_linear_step fv_fold_normalisation(fv_builder *builder, fv_linear_step projection, fv_normalisation pixels);
 
-/* Starts the residual stream: position rows gathered from `positions`, plus the projected patches. */
+/* Starts the residual stream: position rows gathered from `positions`, if it has a table, plus the projected
+ * patches. */
 int fv_add_embedding(fv_builder *builder, int patch_size, fv_linear_step projection,
                      fv_gather_step positions);
 
 void fv_add_norm(fv_builder *builder, const char *stem, int span, float epsilon, int input, int output);
+
+void fv_add_norm_step(fv_builder *builder, fv_norm_step norm, int input, int output);
+/* Into a new buffer of cells. */
+int fv_add_pool(fv_builder *builder, const char *label, fv_pool_step pool, int input);
 
 #define FV_STEMS(...) ((const char *const[FV_MAX_MATRIX_PARTS]){__VA_ARGS__})
 
@@ -35,6 +40,7 @@ typedef struct fv_block_names {
     const char *attention_norm, *qkv[FV_MAX_MATRIX_PARTS], *projection;
     const char *feed_forward_norm, *up, *down;
     const char *attention_scale, *feed_forward_scale; /* whole tensor names; NULL without layer scale */
+    const char *gate;                                 /* NULL unless it is a tensor of its own */
 } fv_block_names;
 
 /* A pre-norm transformer block. */
@@ -44,12 +50,15 @@ typedef struct fv_block {
     float epsilon;
     fv_activation activation;
     bool gated; /* `up` holds the gate's rows and then its own */
-    bool rotary;
+    bool rotary, windowed;
+    bool rms; /* its norms have no mean and no bias */
     bool qkv_bias_optional;
 } fv_block;
 
 /* Rejects head sizes that no backend takes, and describes the blocks in `info`. */
 void fv_check_block(fv_builder *builder, const fv_block *block, fovea_model_info *info);
+/* A norm of the block's kind and width. */
+void fv_add_block_norm(fv_builder *builder, const fv_block *block, const char *stem, int input, int output);
 /* Adds block number builder->block. Returns its feed-forward width. */
 int fv_add_block(fv_builder *builder, const fv_block *block, int residual);
 

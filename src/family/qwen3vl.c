@@ -9,9 +9,8 @@
 
 #include "base/arith.h"
 #include "family/any_size.h"
-#include "family/layers.h"
+#include "family/qwen_layers.h"
 
-#define ROTARY_BASE 10000.0f
 #define POSITION_TAPS 4
 
 typedef struct merger_names {
@@ -40,6 +39,7 @@ static const names gguf_names = {
               "v.blk.#.ffn_up",
               "v.blk.#.ffn_down",
               NULL,
+              NULL,
               NULL},
     .merger = {"v.post_ln", "mm.0", "mm.2"},
     .deepstack = {"v.deepstack.#.norm", "v.deepstack.#.fc1", "v.deepstack.#.fc2"},
@@ -60,44 +60,18 @@ static const names checkpoint_names = {
               "blocks.#.mlp.linear_fc1",
               "blocks.#.mlp.linear_fc2",
               NULL,
+              NULL,
               NULL},
     .merger = {"merger.norm", "merger.linear_fc1", "merger.linear_fc2"},
     .deepstack = {"deepstack_merger_list.#.norm", "deepstack_merger_list.#.linear_fc1",
                   "deepstack_merger_list.#.linear_fc2"},
 };
 
-/* The kernel spans the frames of a video. A still picture fills them all, so their kernels add up. */
-static fv_linear_step take_patch_projection(fv_builder *builder, const char *stem, int width,
-                                            int patch_size) {
-    const int area = patch_size * patch_size, columns = 3 * area;
-    const int frames =
-        builder->gguf ? 1 : fv_read_count(builder, builder->config, "temporal_patch_size", 2, 16);
-    const fv_tensor *tensor = fv_take_tensor(builder, stem, ".weight", width, frames * columns);
-    float *sum = fv_new_values(builder, (size_t)width * frames * columns);
-    fv_read_values(builder, tensor, sum);
-    const float *second = builder->gguf ? fv_take_values(builder, stem, ".weight.1", width, columns) : NULL;
-    const float *bias = fv_take_values(builder, stem, ".bias", 1, width);
-    if (fv_failed(builder))
-        return (fv_linear_step){0};
-    for (size_t i = 0; i < (size_t)width * columns; i++) { /* in place: it reads at or after i */
-        float value = second ? second[i] : 0;
-        for (int frame = 0; frame < frames; frame++)
-            value += sum[(i / area * frames + frame) * area + i % area];
-        sum[i] = value;
-    }
-    return (fv_linear_step){.weights = {width, columns, {tensor}, 1, sum}, .bias = bias};
-}
-
 /* What '#' is in the names of the deepstack head that reads this block, or -1. */
 static int deepstack_number(const fv_builder *builder, int block) {
     if (builder->gguf)
         return fv_has_tensor(builder, gguf_names.deepstack.up, ".weight") ? block : -1;
-    const json_t *indexes = json_object_get(builder->config, "deepstack_visual_indexes");
-    for (size_t i = 0; i < json_array_size(indexes); i++)
-        if (json_is_number(json_array_get(indexes, i)) &&
-            json_number_value(json_array_get(indexes, i)) == block)
-            return (int)i;
-    return -1;
+    return fv_find_number(json_object_get(builder->config, "deepstack_visual_indexes"), block);
 }
 
 /* Writes part number `part` of each output row, and widens the result to hold it. */
@@ -136,7 +110,8 @@ static void build(fv_builder *builder, const fovea_settings *settings, fv_tower 
     fv_check_block(builder, &block, info);
     fv_any_size_limits(builder, settings, 64, FOVEA_MAX_TOKENS, tower);
 
-    fv_linear_step projection = take_patch_projection(builder, name->patch, block.width, info->patch_size);
+    fv_linear_step projection =
+        fv_take_video_projection(builder, name->patch, block.width, info->patch_size, true);
     projection = fv_fold_normalisation(builder, projection, fv_read_normalisation(builder, half, half));
     const fv_gather_step positions = fv_take_positions(builder, name->positions, ".weight", block.width, 0,
                                                        POSITION_TAPS, &tower->position_side);
@@ -171,7 +146,7 @@ static void position_taps(int side, int column, int columns, int row, int rows, 
 
 static fovea_status lay_out(const fv_tower *tower, fv_job *job, fovea_error *error) {
     const int size = tower->info.patch_size;
-    FV_TRY(fv_any_size_lay_out(tower, POSITION_TAPS, ROTARY_BASE, job, error));
+    FV_TRY(fv_any_size_lay_out(tower, POSITION_TAPS, FV_QWEN_ROTARY_BASE, job, error));
     for (int i = 0; i < job->rows[FV_SPACE_PATCHES]; i++)
         position_taps(tower->position_side, job->patches[i].x / size, job->canvas_width / size,
                       job->patches[i].y / size, job->canvas_height / size,

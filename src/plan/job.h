@@ -28,9 +28,21 @@ typedef struct fv_job {
      * with element i + head_size / 2. NULL without rotary steps. */
     float *rotary;
     fv_segment *segments; /* in order, covering the patch rows */
-    int segment_count;
+    fv_segment *windows;  /* likewise, none crossing a segment; NULL without windowed steps */
+    int32_t *order;       /* [cell rows]; NULL unless a step reorders */
+    int segment_count, window_count;
     int tap_count, rotary_width; /* of one row */
 } fv_job;
+
+/* What attention keeps within. */
+typedef struct fv_segments {
+    const fv_segment *begin, *end;
+} fv_segments;
+
+static inline fv_segments fv_segments_of(const fv_job *job, bool windowed) {
+    const fv_segment *begin = windowed ? job->windows : job->segments;
+    return (fv_segments){begin, begin ? begin + (windowed ? job->window_count : job->segment_count) : NULL};
+}
 
 /* Allocates zeroed arrays for job->rows, and makes all rows one segment. */
 fovea_status fv_job_allocate(fv_job *job, int taps, int rotary_width, fovea_error *error);

@@ -11,42 +11,52 @@ static int gap_after(const fv_packed_part *parts, size_t count, size_t index) {
     return index + 1 < count ? parts[index + 1].first_row - end_of(&parts[index]) : 0;
 }
 
-static void list_segments(fv_job *packed, const fv_packed_part *parts, size_t count) {
+/* Returns their number. With `to` NULL it only counts. */
+static int list_segments(const fv_packed_part *parts, size_t count, bool windowed, fv_segment *to) {
+    int listed = 0;
     for (size_t i = 0; i < count; i++) {
-        const fv_job *job = parts[i].job;
-        for (const fv_segment *own = job->segments; own < job->segments + job->segment_count; own++)
-            packed->segments[packed->segment_count++] =
-                (fv_segment){parts[i].first_row + own->first_row, own->rows};
+        const fv_segments all = fv_segments_of(parts[i].job, windowed);
+        for (const fv_segment *own = all.begin; own != all.end; own++, listed++)
+            if (to)
+                to[listed] = (fv_segment){parts[i].first_row + own->first_row, own->rows};
         const int gap = gap_after(parts, count, i);
-        if (gap)
-            packed->segments[packed->segment_count++] = (fv_segment){end_of(&parts[i]), gap};
+        if (gap && to)
+            to[listed] = (fv_segment){end_of(&parts[i]), gap};
+        listed += gap != 0;
     }
+    return listed;
+}
+
+static fv_segment *join_segments(const fv_packed_part *parts, size_t count, bool windowed, int *listed) {
+    fv_segment *joined = malloc((list_segments(parts, count, windowed, NULL) + (size_t)1) * sizeof *joined);
+    *listed = list_segments(parts, count, windowed, joined);
+    return joined;
 }
 
 fovea_status fv_pack_begin(fv_job *packed, const fv_packed_part *parts, size_t count, int patch_size,
                            fovea_error *error) {
     const fv_job *first = parts[0].job;
     const size_t rows = (size_t)end_of(&parts[count - 1]);
-    size_t segments = (size_t)first->segment_count;
-    for (size_t i = 1; i < count; i++)
-        segments += 1 + (size_t)parts[i].job->segment_count;
     *packed = (fv_job){
         .canvas_width = patch_size,
         .canvas_height = (int)rows * patch_size,
         .patches = malloc(rows * sizeof(fv_patch)),
-        .taps = malloc(rows * first->tap_count * sizeof(fv_tap)),
+        .taps = malloc((rows * first->tap_count + 1) * sizeof(fv_tap)),
         .rotary = first->rotary ? malloc(rows * first->rotary_width * sizeof(float)) : NULL,
-        .segments = malloc(segments * sizeof(fv_segment)),
+        .order = first->order ? malloc(rows * sizeof(int32_t)) : NULL,
         .tap_count = first->tap_count,
         .rotary_width = first->rotary_width,
     };
-    if (!packed->patches || !packed->taps || (first->rotary && !packed->rotary) || !packed->segments) {
+    packed->segments = join_segments(parts, count, false, &packed->segment_count);
+    if (first->windows)
+        packed->windows = join_segments(parts, count, true, &packed->window_count);
+    if ((first->windows && !packed->windows) || (first->order && !packed->order) || !packed->patches ||
+        !packed->taps || (first->rotary && !packed->rotary) || !packed->segments) {
         fv_job_free(packed);
         return FV_NO_MEMORY(error, "the pictures' positions");
     }
     for (int space = 0; space < FV_SPACE_COUNT; space++)
         packed->rows[space] = (int)(rows * first->rows[space] / first->rows[FV_SPACE_PATCHES]);
-    list_segments(packed, parts, count);
     return FOVEA_OK;
 }
 
@@ -68,6 +78,12 @@ void fv_pack_part(const fv_job *packed, const fv_packed_part *parts, size_t coun
     if (job->rotary)
         copy_and_pad(packed->rotary + first * job->rotary_width, job->rotary,
                      job->rotary_width * sizeof(float), rows, gap);
+    if (!job->order)
+        return;
+    const size_t cells = (size_t)job->rows[FV_SPACE_CELLS], per_cell = rows / cells;
+    for (size_t cell = 0; cell < (rows + gap) / per_cell; cell++)
+        packed->order[first / per_cell + cell] =
+            (int32_t)(first / per_cell) + (cell < cells ? job->order[cell] : 0);
 }
 
 void fv_pack_pixels(const fv_packed_part *part, int begin, int end, int patch_size, const uint8_t *canvas,

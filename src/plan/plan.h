@@ -21,6 +21,7 @@ typedef struct fv_buffer {
     fv_space space;
     int width;
     int head_size; /* FV_BUFFER_HEADS only */
+    bool windowed; /* likewise: attention over it keeps within job.windows */
 } fv_buffer;
 
 #define FV_NO_BUFFER (-1)
@@ -48,7 +49,15 @@ typedef struct fv_norm_step {
     int span;
     float epsilon;
     const float *gain, *bias; /* [span] */
+    bool rms;                 /* the mean is not taken off */
 } fv_norm_step;
+
+/* FLOAT to FLOAT cells: row r is the mean of the `count` input rows from count * r on, or with `reorders`
+ * from count * job.order[r] on. */
+typedef struct fv_pool_step {
+    int count;
+    bool reorders;
+} fv_pool_step;
 
 typedef enum fv_activation {
     FV_ACTIVATION_NONE,
@@ -77,8 +86,9 @@ typedef enum fv_step_kind {
     FV_STEP_PATCHES,
     FV_STEP_GATHER,
     FV_STEP_NORM,
+    FV_STEP_POOL,
     FV_STEP_LINEAR,
-    FV_STEP_ATTENTION /* HEADS to OPERAND: softmax(q k' / sqrt(head_size)) v inside each of job.segments */
+    FV_STEP_ATTENTION /* HEADS to OPERAND: softmax(q k' / sqrt(head_size)) v inside each segment or window */
 } fv_step_kind;
 
 typedef struct fv_step {
@@ -89,6 +99,7 @@ typedef struct fv_step {
         fv_patches_step patches;
         fv_gather_step gather;
         fv_norm_step norm;
+        fv_pool_step pool;
         fv_linear_step linear;
     };
 } fv_step;

@@ -5,23 +5,28 @@
 
 #define LOG2_E 1.44269504f
 
-bool fv_cpu_cut_row_blocks(fv_cpu *cpu) {
-    const fv_job *job = cpu->job;
-    const size_t most = (size_t)job->rows[FV_SPACE_PATCHES] / FV_ROW_BLOCK + job->segment_count;
-    if (!fv_scratch_reserve(&cpu->row_blocks, most * sizeof(fv_row_block)))
+static bool cut_row_blocks(const fv_job *job, bool windowed, fv_row_blocks *cut) {
+    const fv_segments all = fv_segments_of(job, windowed);
+    const size_t most = (size_t)job->rows[FV_SPACE_PATCHES] / FV_ROW_BLOCK + (size_t)(all.end - all.begin);
+    if (!fv_scratch_reserve(&cut->memory, most * sizeof(fv_row_block)))
         return false;
-    fv_row_block *blocks = cpu->row_blocks.data;
+    fv_row_block *blocks = cut->memory.data;
     int count = 0, longest = 0;
-    for (const fv_segment *segment = job->segments; segment < job->segments + job->segment_count; segment++) {
+    for (const fv_segment *segment = all.begin; segment != all.end; segment++) {
         const int first = count, end = first + (int)fv_ceil_div(segment->rows, FV_ROW_BLOCK);
         for (int done = 0; done < segment->rows; done += FV_ROW_BLOCK)
             blocks[count++] = (fv_row_block){segment->first_row + done,
                                              FV_MIN(FV_ROW_BLOCK, segment->rows - done), first, end};
         longest = FV_MAX(longest, blocks[first].rows);
     }
-    cpu->row_block_count = count;
-    cpu->row_block_capacity = (int)fv_round_up(longest, FV_ROW_GRAIN);
+    cut->count = count;
+    cut->capacity = (int)fv_round_up(longest, FV_ROW_GRAIN);
     return true;
+}
+
+bool fv_cpu_cut_row_blocks(fv_cpu *cpu) {
+    return cut_row_blocks(cpu->job, false, &cpu->row_blocks[0]) &&
+           (!cpu->job->windows || cut_row_blocks(cpu->job, true, &cpu->row_blocks[1]));
 }
 
 /* Where the parts of one fv_head_block start, in words. Each has slack for the kernels' last vector. */
@@ -32,8 +37,8 @@ typedef struct head_layout {
 static head_layout layout_of(const fv_cpu *cpu, int buffer) {
     const fv_kernels *kernels = cpu->formats[buffer];
     const int head_size = cpu->plan->buffers[buffer].head_size;
-    const size_t rows = (size_t)cpu->row_block_capacity, steps = (size_t)fv_steps_of(kernels, head_size),
-                 slack = 16;
+    const size_t rows = (size_t)fv_cpu_row_blocks(cpu, buffer)->capacity,
+                 steps = (size_t)fv_steps_of(kernels, head_size), slack = 16;
     head_layout at = {.keys = rows * fv_column_words(kernels, head_size)};
     at.key_units = at.keys + rows * steps + slack;
     at.values = at.key_units + rows;
@@ -47,24 +52,20 @@ static int head_count(const fv_buffer *buffer) {
 }
 
 size_t fv_cpu_heads_bytes(const fv_cpu *cpu, int buffer) {
-    return layout_of(cpu, buffer).end * head_count(&cpu->plan->buffers[buffer]) * cpu->row_block_count *
-           sizeof(fv_word);
-}
-
-static const fv_row_block *row_block(const fv_cpu *cpu, int block) {
-    return (const fv_row_block *)cpu->row_blocks.data + block;
+    return layout_of(cpu, buffer).end * head_count(&cpu->plan->buffers[buffer]) *
+           fv_cpu_row_blocks(cpu, buffer)->count * sizeof(fv_word);
 }
 
 static fv_head_block head_block(const fv_cpu *cpu, int buffer, int head, int block) {
     const head_layout at = layout_of(cpu, buffer);
-    fv_word *start =
-        (fv_word *)fv_cpu_data(cpu, buffer) + ((size_t)head * cpu->row_block_count + block) * at.end;
+    fv_word *start = (fv_word *)fv_cpu_data(cpu, buffer) +
+                     ((size_t)head * fv_cpu_row_blocks(cpu, buffer)->count + block) * at.end;
     return (fv_head_block){start,
                            start + at.keys,
                            (float *)(start + at.key_units),
                            start + at.values,
                            (float *)(start + at.value_units),
-                           row_block(cpu, block)->rows,
+                           fv_cpu_row_block(cpu, buffer, block)->rows,
                            start + at.end + at.keys};
 }
 
@@ -81,7 +82,9 @@ static void pack_head(const fv_cpu_step *work, int block, int column, float *til
     const float factor = part == QUERIES ? LOG2_E / sqrtf((float)size) : 1;
     for (size_t row = 0; row < (size_t)packed.rows; row++) {
         const float *angles =
-            turns ? cpu->job->rotary + (row_block(cpu, block)->first_row + row) * size : NULL;
+            turns ? cpu->job->rotary +
+                        (fv_cpu_row_block(cpu, work->step->output, block)->first_row + row) * size
+                  : NULL;
         kernels->turn(tile + row * FV_TILE_STRIDE, work->step->linear.bias + column, angles, size, factor);
     }
     if (part == VALUES)
@@ -133,10 +136,11 @@ static void prefetch_rows(const float *first, size_t stride, int rows, int size)
 static void attend_block(void *context, size_t index, int thread) {
     const fv_cpu_step *work = context;
     const fv_cpu *cpu = work->cpu;
-    const int head = (int)(index / cpu->row_block_count), block = (int)(index % cpu->row_block_count);
+    const int count = fv_cpu_row_blocks(cpu, work->step->input)->count;
+    const int head = (int)(index / count), block = (int)(index % count);
     const fv_kernels *kernels = cpu->formats[work->step->input];
     const int size = work->input->head_size, panel_width = kernels->panel_width;
-    const fv_row_block *own = row_block(cpu, block);
+    const fv_row_block *own = fv_cpu_row_block(cpu, work->step->input, block);
     const fv_head_block queries = head_block(cpu, work->step->input, head, block);
     const size_t stride = (size_t)work->output->width;
     float *out = (float *)cpu->attended.data + own->first_row * stride + (size_t)head * size;
@@ -159,7 +163,8 @@ void fv_cpu_run_attention(fv_cpu_step *work) {
     _Static_assert(sizeof(fv_softmax) + sizeof(float) * FV_ROW_BLOCK * FV_MAX_HEAD_SIZE <=
                        FV_LINEAR_THREAD_BYTES,
                    "the softmax lives in a thread's tile memory");
-    fv_pool_run(work->cpu->pool, (size_t)head_count(work->input) * work->cpu->row_block_count, attend_block,
-                work);
+    fv_pool_run(work->cpu->pool,
+                (size_t)head_count(work->input) * fv_cpu_row_blocks(work->cpu, work->step->input)->count,
+                attend_block, work);
     fv_cpu_run_rows(work);
 }

@@ -14,6 +14,11 @@ typedef struct fv_row_block {
     int segment_first, segment_end; /* the blocks of its segment */
 } fv_row_block;
 
+typedef struct fv_row_blocks {
+    fv_scratch memory;
+    int count, capacity; /* the latter in rows */
+} fv_row_blocks;
+
 typedef struct fv_cpu {
     fv_runner runner;
     const fv_plan *plan;
@@ -32,8 +37,7 @@ typedef struct fv_cpu {
     fv_slot *slots;
     fv_scratch arena;
     fv_scratch attended; /* float32 [rows, width]: units span heads, so attention packs in a second pass */
-    fv_scratch row_blocks;
-    int row_block_count, row_block_capacity; /* the latter in rows */
+    fv_row_blocks row_blocks[2]; /* of segments, and of windows */
 } fv_cpu;
 
 /* The context of a step's tasks. */
@@ -46,6 +50,14 @@ typedef struct fv_cpu_step {
 
 static inline void *fv_cpu_data(const fv_cpu *cpu, int buffer) {
     return (unsigned char *)cpu->arena.data + cpu->slots[buffer].offset;
+}
+
+static inline const fv_row_blocks *fv_cpu_row_blocks(const fv_cpu *cpu, int heads) {
+    return &cpu->row_blocks[cpu->plan->buffers[heads].windowed];
+}
+
+static inline const fv_row_block *fv_cpu_row_block(const fv_cpu *cpu, int heads, int block) {
+    return (const fv_row_block *)fv_cpu_row_blocks(cpu, heads)->memory.data + block;
 }
 
 static inline void *fv_cpu_thread_memory(const fv_cpu *cpu, int thread) {
@@ -77,7 +89,7 @@ size_t fv_cpu_operand_bytes(const fv_cpu *cpu, int buffer);
 fv_operand fv_cpu_operand(const fv_cpu *cpu, int buffer);
 /* `first_column` starts a depth block. */
 void fv_cpu_pack_run(const fv_operand *operand, int row, int first_column, const float *values, int count);
-/* PATCHES, GATHER and NORM, and the packing that ends ATTENTION. Thread memory must hold one row. */
+/* PATCHES, GATHER, NORM and POOL, and the packing that ends ATTENTION. Thread memory must hold one row. */
 void fv_cpu_run_rows(fv_cpu_step *work);
 
 /* ---- linear.c ---- */

@@ -85,7 +85,7 @@ static tile_place place_of(const tiling *cut, size_t index) {
     place.first_column = column_tile / cut->column_tiles * cut->section + inside;
     place.columns = FV_MIN(cut->columns, cut->section - inside);
     if (cut->work->output->kind == FV_BUFFER_HEADS) {
-        const fv_row_block *block = (const fv_row_block *)cut->work->cpu->row_blocks.data + place.row_tile;
+        const fv_row_block *block = fv_cpu_row_block(cut->work->cpu, cut->work->step->output, place.row_tile);
         place.first_row = block->first_row;
         place.rows = block->rows;
     } else {
@@ -136,7 +136,7 @@ void fv_cpu_run_linear(const fv_cpu_step *work) {
         cut.section /= 3;
         cut.columns = head_columns(work->output->head_size, cut.input.kernels->panel_width);
         cut.column_tiles = (int)fv_ceil_div(cut.section, cut.columns);
-        cut.row_tiles = cpu->row_block_count;
+        cut.row_tiles = fv_cpu_row_blocks(cpu, work->step->output)->count;
         fv_pool_run(cpu->pool, 3 * (size_t)cut.column_tiles * cut.row_tiles, run_tile, &cut);
         return;
     }

@@ -159,6 +159,7 @@ static fovea_status follow_step(forecast *self, bool *in_bytes, fovea_error *err
     case FV_STEP_NORM:
         follow_norm(&step->norm, energies(self, step->input), buffers[step->input].width, width, out);
         break;
+    case FV_STEP_POOL: memcpy(out, energies(self, step->input), width * sizeof *out); break;
     case FV_STEP_LINEAR:
         FV_TRY(fv_pool_try(self->pool, BANDS, weigh_band, self, error));
         in_bytes[step->input] &= product_fits_bytes(self);

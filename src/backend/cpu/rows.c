@@ -68,6 +68,18 @@ static void normalise(const fv_cpu_step *work, int row, float *out) {
         work->cpu->kernels->normalise(out + start, values + start, &work->step->norm);
 }
 
+static void pool_rows(const fv_cpu_step *work, int row, float *restrict out) {
+    const fv_pool_step *step = &work->step->pool;
+    const size_t width = (size_t)work->output->width,
+                 group = (size_t)(step->reorders ? work->cpu->job->order[row] : row);
+    const float *values =
+        (const float *)fv_cpu_data(work->cpu, work->step->input) + group * step->count * width;
+    memset(out, 0, width * sizeof *out);
+    for (int i = 0; i < step->count; i++, values += width)
+        for (size_t column = 0; column < width; column++)
+            out[column] += values[column] / (float)step->count;
+}
+
 static void make_rows(void *context, size_t index, int thread) {
     const fv_cpu_step *work = context;
     const fv_cpu *cpu = work->cpu;
@@ -82,6 +94,7 @@ static void make_rows(void *context, size_t index, int thread) {
         case FV_STEP_PATCHES: cut_patch(work, row, values); break;
         case FV_STEP_GATHER: gather(work, row, values); break;
         case FV_STEP_NORM: normalise(work, row, values); break;
+        case FV_STEP_POOL: pool_rows(work, row, values); break;
         default: values = (float *)cpu->attended.data + row * width;
         }
         if (packed)

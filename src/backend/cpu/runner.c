@@ -58,7 +58,8 @@ static fovea_status run(fv_runner *runner, const fv_job *job, const uint8_t *can
 
 static void close_cpu(fv_runner *runner) {
     fv_cpu *cpu = (fv_cpu *)runner;
-    fv_scratch_free(&cpu->row_blocks);
+    for (size_t i = 0; i < FV_COUNT(cpu->row_blocks); i++)
+        fv_scratch_free(&cpu->row_blocks[i].memory);
     fv_scratch_free(&cpu->attended);
     fv_scratch_free(&cpu->arena);
     free(cpu->slots);

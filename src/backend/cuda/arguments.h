@@ -48,9 +48,15 @@ typedef struct fv_cuda_gather {
 
 typedef struct fv_cuda_norm {
     fv_cuda_buffers on;
-    uint32_t span, to_floats;
+    uint32_t span, to_floats, rms;
     float epsilon;
 } fv_cuda_norm;
+
+typedef struct fv_cuda_pool {
+    fv_cuda_buffers on;
+    fv_cuda_address order; /* or none */
+    uint32_t count;
+} fv_cuda_pool;
 
 /* The quick norm keeps this many columns in each warp's registers. */
 #define FV_CUDA_NORM_WARP_COLUMNS 128
@@ -91,7 +97,9 @@ typedef struct fv_cuda_delivery {
 
 /* ---- mma.sync ---- */
 
-#define FV_CUDA_MMA_TILE 128 /* likewise */
+#define FV_CUDA_MMA_TILE 128   /* likewise */
+#define FV_CUDA_WINDOW_TILE 64 /* queries of a window, which take mma.sync on every tier */
+#define FV_CUDA_THREADS_A_QUERY 2
 
 /* ---- Hopper ---- */
 

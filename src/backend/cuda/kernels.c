@@ -23,7 +23,8 @@ static fv_cuda_style style_of(const fv_cuda_engine *engine, const fv_step *step)
         fits = is_native_head(engine->base.layout.columns[step->input].run_chunks);
     if (!fits || engine->base.layout.value_bytes == sizeof(float))
         return FV_CUDA_PLAIN;
-    return engine->tier == FV_CUDA_HOPPER ? FV_CUDA_WGMMA : FV_CUDA_MMA;
+    const bool windowed = engine->base.plan->buffers[step->input].windowed;
+    return engine->tier == FV_CUDA_HOPPER && !windowed ? FV_CUDA_WGMMA : FV_CUDA_MMA;
 }
 
 static const char *ending_of(const fv_step *step, const fv_buffer *output) {
@@ -45,6 +46,7 @@ static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv
     switch (step->kind) {
     case FV_STEP_PATCHES: return NAME("patches_%s", value);
     case FV_STEP_GATHER: return NAME("gather");
+    case FV_STEP_POOL: return NAME("pool");
     case FV_STEP_NORM: {
         const bool quick = output->kind == FV_BUFFER_OPERAND && step->norm.span % FV_CUDA_CORE == 0 &&
                            step->norm.span <= MOST_NORM_WARPS * FV_CUDA_NORM_WARP_COLUMNS;
@@ -58,14 +60,17 @@ static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv
                                     : NAME("linear_plain_%s_%s", ending_of(step, output), value);
     default:
         if (style != FV_CUDA_PLAIN)
-            return NAME("attention_%d", engine->base.layout.columns[step->input].run_chunks * FV_CUDA_CORE);
+            return NAME("%s_%d", engine->base.plan->buffers[step->input].windowed ? "windows" : "attention",
+                        engine->base.layout.columns[step->input].run_chunks * FV_CUDA_CORE);
         return NAME("attention_%s_%s", has_small_head(engine, step) ? "small" : "large", value);
     }
 }
 
 static int attention_rows(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style) {
-    if (style != FV_CUDA_PLAIN)
-        return style == FV_CUDA_MMA ? FV_CUDA_MMA_TILE : FV_CUDA_ATTENTION_GROUPS * FV_CUDA_GROUP_ROWS;
+    if (style == FV_CUDA_WGMMA)
+        return FV_CUDA_ATTENTION_GROUPS * FV_CUDA_GROUP_ROWS;
+    if (style == FV_CUDA_MMA)
+        return engine->base.plan->buffers[step->input].windowed ? FV_CUDA_WINDOW_TILE : FV_CUDA_MMA_TILE;
     return has_small_head(engine, step) ? FV_CUDA_PLAIN_TILE : FV_CUDA_THREADS / FV_CUDA_PLAIN_LARGE_LANES;
 }
 
@@ -75,7 +80,7 @@ fovea_status fv_cuda_find_kernels(fv_cuda_engine *engine, fovea_error *error) {
     const char *doing = "loading the kernels";
     CU_TRY(cu, cuModuleLoadData(&engine->module, fv_cuda_image(engine->tier)), doing, error);
     CU_TRY(cu, cuModuleGetFunction(&engine->deliver, engine->module, "deliver"), doing, error);
-    engine->inputs.tile_rows = FV_CUDA_PLAIN_TILE;
+    engine->inputs.tile_rows[0] = FV_CUDA_PLAIN_TILE; /* in case all attention is in windows */
     for (int i = 0; i < engine->base.plan->step_count; i++) {
         const fv_step *step = &engine->base.plan->steps[i];
         fv_cuda_step *own = &engine->steps[i];
@@ -94,7 +99,8 @@ fovea_status fv_cuda_find_kernels(fv_cuda_engine *engine, fovea_error *error) {
                        doing, error);
         }
         if (step->kind == FV_STEP_ATTENTION)
-            engine->inputs.tile_rows = attention_rows(engine, step, own->style);
+            engine->inputs.tile_rows[engine->base.plan->buffers[step->input].windowed] =
+                attention_rows(engine, step, own->style);
     }
     return FOVEA_OK;
 }

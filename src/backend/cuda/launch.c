@@ -14,6 +14,7 @@ typedef struct launch {
         fv_cuda_patches patches;
         fv_cuda_gather gather;
         fv_cuda_norm norm;
+        fv_cuda_pool pool;
         fv_cuda_linear linear;
         fv_cuda_attention attention;
         fv_cuda_delivery delivery;
@@ -81,16 +82,18 @@ static void plan_attention(const fv_cuda_engine *engine, int index, launch *l) {
     const fv_buffer *input = &engine->base.plan->buffers[step->input];
     l->attention = (fv_cuda_attention){
         .on = l->on,
-        .tiles = engine->job + layout->tiles.offset,
+        .tiles = engine->job + layout->tiles[input->windowed].offset,
         .zeros = engine->constants + layout->constants_bytes - FV_GPU_SLACK,
-        .tile_count = (uint32_t)engine->inputs.tile_count,
+        .tile_count = (uint32_t)engine->inputs.tile_counts[input->windowed],
         .heads = (uint32_t)(input->width / input->head_size / 3),
         .head_chunks = (uint32_t)layout->columns[step->input].run_chunks,
     };
     l->x = l->attention.tile_count;
     l->y = l->attention.heads;
     if (engine->steps[index].style == FV_CUDA_WGMMA)
-        l->threads = (engine->inputs.tile_rows / FV_CUDA_GROUP_ROWS + (size_t)1) * FV_CUDA_GROUP_THREADS;
+        l->threads = (FV_CUDA_ATTENTION_GROUPS + (size_t)1) * FV_CUDA_GROUP_THREADS;
+    else if (engine->steps[index].style == FV_CUDA_MMA)
+        l->threads = (size_t)engine->inputs.tile_rows[input->windowed] * FV_CUDA_THREADS_A_QUERY;
 }
 
 static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *job) {
@@ -119,13 +122,18 @@ static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *j
         break;
     case FV_STEP_NORM:
         l.norm = (fv_cuda_norm){on, (uint32_t)step->norm.span, output->kind == FV_BUFFER_FLOAT,
-                                step->norm.epsilon};
+                                step->norm.rms, step->norm.epsilon};
         l.y = (size_t)(output->width / step->norm.span);
         l.threads =
             FV_MIN(fv_ceil_div(step->norm.span, FV_CUDA_NORM_WARP_COLUMNS) * WARP_THREADS, MOST_THREADS);
         l.shared_bytes =
             FV_MIN(2 * (size_t)step->norm.span, 2 * l.threads / WARP_THREADS * FV_CUDA_NORM_WARP_COLUMNS) *
             sizeof(float);
+        break;
+    case FV_STEP_POOL:
+        l.pool = (fv_cuda_pool){on, step->pool.reorders ? engine->job + layout->order.offset : 0,
+                                (uint32_t)step->pool.count};
+        l.x = rows;
         break;
     case FV_STEP_LINEAR: plan_linear(engine, index, &l); break;
     case FV_STEP_ATTENTION: plan_attention(engine, index, &l); break;

@@ -132,6 +132,7 @@ fovea_status fv_gpu_write_constants(const fv_gpu_packer *packer, unsigned char *
         case FV_STEP_LINEAR:
             *out = write_linear(&w, packer->rows[i], packer->layout->steps[i].weight_rows);
             break;
+        case FV_STEP_POOL: break;
         case FV_STEP_ATTENTION: *out = *w.input; break; /* an average of values */
         }
         packer->layout->steps[i].output_factor = out->factor;

@@ -20,9 +20,9 @@ static size_t stage_rotary(const fv_job *job, int head_size, float *to) {
 }
 
 /* For each workgroup of attention: its first query, and the start and end of its segment. */
-static int stage_tiles(const fv_job *job, int tile_rows, int32_t (*to)[4]) {
+static int stage_tiles(fv_segments all, int tile_rows, int32_t (*to)[4]) {
     int count = 0;
-    for (const fv_segment *segment = job->segments; segment < job->segments + job->segment_count; segment++)
+    for (const fv_segment *segment = all.begin; segment != all.end; segment++)
         for (int done = 0; done < segment->rows; done += tile_rows)
             memcpy(to[count++],
                    (int32_t[4]){segment->first_row + done, segment->first_row,
@@ -63,10 +63,16 @@ void fv_gpu_stage(fv_gpu_inputs *inputs, const fv_gpu_layout *layout, const fv_j
         return;
     inputs->job_serial = job->serial;
     const size_t rows = (size_t)job->rows[FV_SPACE_PATCHES];
-    void *rotary = inputs->staged + layout->rotary.offset, *tiles = inputs->staged + layout->tiles.offset;
-    inputs->tile_count = stage_tiles(job, inputs->tile_rows, tiles);
+    void *rotary = inputs->staged + layout->rotary.offset;
     change(inputs, layout->patches, job->patches, rows * sizeof *job->patches, pool);
     change(inputs, layout->taps, job->taps, rows * layout->tap_count * sizeof *job->taps, pool);
     change(inputs, layout->rotary, NULL, stage_rotary(job, layout->head_size, rotary), pool);
-    change(inputs, layout->tiles, NULL, (size_t)inputs->tile_count * FV_GPU_QUAD_BYTES, pool);
+    change(inputs, layout->order, job->order,
+           (size_t)layout->reorders * job->rows[FV_SPACE_CELLS] * sizeof *job->order, pool);
+    for (int windowed = 0; windowed <= layout->has_windows; windowed++) {
+        void *tiles = inputs->staged + layout->tiles[windowed].offset;
+        const int count = stage_tiles(fv_segments_of(job, windowed), inputs->tile_rows[windowed], tiles);
+        inputs->tile_counts[windowed] = count;
+        change(inputs, layout->tiles[windowed], NULL, (size_t)count * FV_GPU_QUAD_BYTES, pool);
+    }
 }

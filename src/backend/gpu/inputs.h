@@ -4,17 +4,17 @@
 
 #include "backend/gpu/layout.h"
 
-#define FV_GPU_INPUT_PARTS 5
+#define FV_GPU_INPUT_PARTS 7
 /* Less is copied before other threads would have woken. */
 #define FV_GPU_SHARED_COPY_BYTES (2 * FV_MIB)
 
 /* The host's copy of the job's buffer. */
 typedef struct fv_gpu_inputs {
     unsigned char *staged;
-    int tile_rows; /* queries that the backend's attention takes at once */
+    int tile_rows[2]; /* queries that the backend's attention takes at once, in segments and in windows */
 
     uint64_t job_serial; /* of the job that was staged last */
-    int tile_count;      /* of its attention */
+    int tile_counts[2];  /* of its attention */
     fv_gpu_range changed[FV_GPU_INPUT_PARTS];
     int changed_count;
 } fv_gpu_inputs;

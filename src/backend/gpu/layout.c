@@ -71,6 +71,8 @@ static void place_steps(const fv_plan *plan, fv_gpu_layout *layout) {
             size_weights(plan, step, layout, &layout->steps[i]);
         if (step->kind == FV_STEP_LINEAR && step->linear.rotary)
             layout->head_size = plan->buffers[step->output].head_size;
+        layout->has_windows |= plan->buffers[step->output].windowed;
+        layout->reorders |= step->kind == FV_STEP_POOL && step->pool.reorders;
         if (step->kind == FV_STEP_GATHER)
             layout->tap_count = step->gather.taps;
         layout->steps[i].constants =
@@ -101,7 +103,9 @@ static void place_job(const fv_plan *plan, fv_gpu_layout *layout) {
     layout->patches = append(&end, rows * sizeof(fv_patch));
     layout->taps = append(&end, rows * layout->tap_count * sizeof(fv_tap));
     layout->rotary = append(&end, rows * fv_round_up(layout->head_size, FV_GPU_CHUNK) * sizeof(float));
-    layout->tiles = append(&end, rows * FV_GPU_QUAD_BYTES);
+    layout->order = append(&end, layout->reorders * rows * sizeof(int32_t));
+    layout->tiles[0] = append(&end, rows * FV_GPU_QUAD_BYTES);
+    layout->tiles[1] = append(&end, layout->has_windows * rows * FV_GPU_QUAD_BYTES);
     layout->canvas = append(&end, 3 * plan->max_canvas_pixels);
 }
 

@@ -49,7 +49,7 @@ function(fovea_shaders environment)
   endforeach()
 endfunction()
 
-fovea_shaders(vulkan1.2 patches gather norm linear_plain attention_plain)
+fovea_shaders(vulkan1.2 patches gather norm pool linear_plain attention_plain)
 if(matrix_shaders)
   fovea_shaders(vulkan1.3 linear_matrix attention_matrix probe linear_lanes attention_lanes)
 endif()

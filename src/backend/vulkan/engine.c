@@ -150,7 +150,8 @@ static fovea_status open_engine(fv_gpu_engine *base, const fovea_settings *setti
     base->allocated = engine->device.allocated;
     base->result = (const void *)engine->result.mapped;
     engine->inputs.staged = engine->staged_job.mapped;
-    engine->inputs.tile_rows = (int)engine->tuning.attention.constants.tile_rows;
+    engine->inputs.tile_rows[0] = engine->inputs.tile_rows[1] =
+        (int)engine->tuning.attention.constants.tile_rows;
     return status;
 }
 

@@ -43,6 +43,7 @@ fv_vk_kernel fv_vk_kernel_of(const fv_vk_engine *engine, int index, int size) {
         while (c.threads < MAX_NORM_THREADS && c.threads * NORM_CHUNKS_PER_THREAD * FV_GPU_CHUNK < c.size)
             c.threads *= 2;
         return (fv_vk_kernel){FV_VK_NORM, c};
+    case FV_STEP_POOL: return (fv_vk_kernel){FV_VK_POOL, c};
     case FV_STEP_LINEAR: return linear_kernel(engine->tuning.linear[size], &step->linear, output);
     default: return engine->tuning.attention;
     }
@@ -85,7 +86,11 @@ fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job
         break;
     case FV_STEP_NORM:
         launch.x = runs;
-        SET_ARGUMENTS(launch, columns->chunks, bits_of(step->norm.epsilon));
+        SET_ARGUMENTS(launch, columns->chunks, bits_of(step->norm.epsilon), step->norm.rms);
+        break;
+    case FV_STEP_POOL:
+        SET_ARGUMENTS(launch, output->width, step->pool.count, step->pool.reorders,
+                      layout->order.offset / sizeof(int32_t[2]));
         break;
     case FV_STEP_LINEAR:
         launch.x = (uint32_t)fv_ceil_div(own->columns, c->tile_columns);
@@ -94,11 +99,13 @@ fv_vk_launch fv_vk_launch_of(const fv_vk_engine *engine, int index, const fv_job
                       output->width, step->linear.first_column, step->linear.rotary ? runs / 3 * 2 : 0,
                       layout->rotary.offset / FV_GPU_QUAD_BYTES, bits_of(own->output_factor));
         break;
-    case FV_STEP_ATTENTION:
-        launch.y = (uint32_t)engine->inputs.tile_count;
+    case FV_STEP_ATTENTION: {
+        const bool windowed = engine->base.plan->buffers[step->input].windowed;
+        launch.y = (uint32_t)engine->inputs.tile_counts[windowed];
         launch.z = runs;
-        SET_ARGUMENTS(launch, runs, layout->tiles.offset / FV_GPU_QUAD_BYTES, columns->chunks);
+        SET_ARGUMENTS(launch, runs, layout->tiles[windowed].offset / FV_GPU_QUAD_BYTES, columns->chunks);
         break;
+    }
     }
     return launch;
 }

@@ -9,6 +9,7 @@ typedef enum fv_vk_shader {
     FV_VK_PATCHES,
     FV_VK_GATHER,
     FV_VK_NORM,
+    FV_VK_POOL,
     FV_VK_LINEAR_PLAIN,
     FV_VK_ATTENTION_PLAIN,
     FV_VK_LINEAR_MATRIX,

@@ -11,6 +11,9 @@ static const uint32_t gather[] =
 static const uint32_t norm[] =
 #include "norm.inc"
 ;
+static const uint32_t pool[] =
+#include "pool.inc"
+;
 static const uint32_t linear_plain[] =
 #include "linear_plain.inc"
 ;
@@ -40,9 +43,10 @@ static const uint32_t attention_lanes[] =
     { VK_TYPE(SHADER_MODULE_CREATE_INFO), .codeSize = sizeof(words), .pCode = (words) }
 
 static const VkShaderModuleCreateInfo shaders[FV_VK_SHADER_COUNT] = {
-    CODE(patches),       CODE(gather),           CODE(norm),  CODE(linear_plain), CODE(attention_plain),
+    CODE(patches),         CODE(gather),           CODE(norm),  CODE(pool),         CODE(linear_plain),
+    CODE(attention_plain),
 #if FOVEA_MATRIX_SHADERS
-    CODE(linear_matrix), CODE(attention_matrix), CODE(probe), CODE(linear_lanes), CODE(attention_lanes),
+    CODE(linear_matrix),   CODE(attention_matrix), CODE(probe), CODE(linear_lanes), CODE(attention_lanes),
 #endif
 };
 

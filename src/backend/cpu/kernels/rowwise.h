@@ -49,7 +49,7 @@ static void turn_head(float *head, const float *bias, const float *angles, int h
 static void normalise_row(float *out, const float *values, const fv_norm_step *norm) {
     floats sum = {0};
     FOR_VECTORS(norm->span, sum += get(values + at, lanes));
-    const float mean = sum_lanes(sum) / (float)norm->span;
+    const float mean = norm->rms ? 0 : sum_lanes(sum) / (float)norm->span;
     const float variance = sum_squares(values, norm->span, mean) / (float)norm->span;
     /* An overflow must not pass as a row of zeros. */
     const float factor = isinf(variance) ? NAN : 1 / sqrtf(variance + norm->epsilon);

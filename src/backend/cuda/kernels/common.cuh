@@ -121,6 +121,12 @@ DEVICE float quad_sum(float x) {
     return x + __shfl_xor_sync(ALL_LANES, x, 2);
 }
 
+#if __CUDA_ARCH__ >= 800
+constexpr bool COPIES_IN_BACKGROUND = true;
+#else
+constexpr bool COPIES_IN_BACKGROUND = false;
+#endif
+
 // 16 bytes into shared memory; in the background where the card can.
 DEVICE void copy_piece(void *to, const void *from) {
 #if __CUDA_ARCH__ >= 800

@@ -1,4 +1,5 @@
 // Every kernel, by the name that the host asks for. It is compiled once for each tier.
+#include "mma.cuh"
 #include "plain.cuh"
 #include "rows.cuh"
 
@@ -6,6 +7,7 @@
 
 // clang-format off
 KERNEL(FV_CUDA_THREADS) gather(ARGUMENTS(gather)) { gather_rows(a); }
+KERNEL(FV_CUDA_THREADS) pool(ARGUMENTS(pool)) { pool_rows(a); }
 KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
 
 #define PLAIN_LINEAR(ending, Value) \
@@ -41,16 +43,20 @@ FV_CUDA_HOPPER_TILES(TILE)
         HopperAttention<size / CORE>{a}.run(); \
     }
 #elif defined(__CUDA_ARCH__)
-#include "mma.cuh"
-
 #define LINEAR(ending, blocks) \
     KERNEL(MMA_THREADS, blocks) linear_##ending(ARGUMENTS(linear)) { multiply_mma<to_##ending<half, true>>(a); }
 FV_CUDA_ENDINGS(LINEAR, 2)
 
 #define ATTENTION(size) \
-    KERNEL(MMA_THREADS, 2) attention_##size(ARGUMENTS(attention)) { attend_mma<size / CORE>(a); }
+    KERNEL(MMA_THREADS, 2) attention_##size(ARGUMENTS(attention)) { attend_mma<size / CORE, MMA_TILE>(a); }
 #endif
-ATTENTION(64)
-ATTENTION(72)
-ATTENTION(80)
+
+#define FOR_HEAD(size) \
+    ATTENTION(size) \
+    KERNEL(FV_CUDA_WINDOW_TILE * FV_CUDA_THREADS_A_QUERY, 3) windows_##size(ARGUMENTS(attention)) { \
+        attend_mma<size / CORE, FV_CUDA_WINDOW_TILE>(a); \
+    }
+FOR_HEAD(64)
+FOR_HEAD(72)
+FOR_HEAD(80)
 // clang-format on

@@ -44,7 +44,7 @@ DEVICE void load_cores(uint32_t (&to)[4], const uint4 *first, uint32_t near, uin
 
 // Eight warps of 32 x 64. A stage is half a slab, so that two blocks fit a consumer card's shared memory.
 template <class Ending> DEVICE void multiply_mma(const fv_cuda_linear &a) {
-    constexpr uint32_t STAGES = __CUDA_ARCH__ >= 800 ? 3 : 2, CHUNKS = 4, PIECES = MMA_TILE * CHUNKS;
+    constexpr uint32_t STAGES = COPIES_IN_BACKGROUND ? 3 : 2, CHUNKS = 4, PIECES = MMA_TILE * CHUNKS;
     __shared__ uint4 inputs[STAGES][PIECES], weights[STAGES][PIECES];
     await_previous_step();
     const uint32_t steps = 2 * a.slabs;
@@ -90,7 +90,7 @@ template <class Ending> DEVICE void multiply_mma(const fv_cuda_linear &a) {
 }
 
 // A warp has 16 queries. An odd last chunk of the head takes a product of depth 8, so nothing is padded.
-template <int CHUNKS> DEVICE void attend_mma(const fv_cuda_attention &a) {
+template <int CHUNKS, int QUERIES> DEVICE void attend_mma(const fv_cuda_attention &a) {
     constexpr int KEYS = 64, PIECES = KEYS * CHUNKS;
     __shared__ uint4 staged[2][2][PIECES]; // stage, then keys or values
     await_previous_step();
@@ -100,7 +100,7 @@ template <int CHUNKS> DEVICE void attend_mma(const fv_cuda_attention &a) {
     const half *heads = pointer<const half>(a.on.input);
     const auto fetch = [&](int first_key, int stage) {
         const int present = (end - first_key + CORE - 1) / CORE * CORE * CHUNKS;
-        for (int at = threadIdx.x; at < 2 * PIECES; at += MMA_THREADS) {
+        for (int at = threadIdx.x; at < 2 * PIECES; at += QUERIES * FV_CUDA_THREADS_A_QUERY) {
             const half *from = heads + head_index((1 + at / PIECES) * a.heads + head, first_key, 0, CHUNKS,
                                                   a.on.padded_rows);
             copy_piece(&staged[stage][0][0] + at,

@@ -64,6 +64,19 @@ DEVICE void gather_rows(const fv_cuda_gather &a) {
     }
 }
 
+// A block makes one row.
+DEVICE void pool_rows(const fv_cuda_pool &a) {
+    await_previous_step();
+    const size_t group = a.order ? pointer<const int>(a.order)[blockIdx.x] : blockIdx.x;
+    const float *input = pointer<const float>(a.on.input) + group * a.count * a.on.columns;
+    for (uint32_t column = threadIdx.x; column < a.on.columns; column += blockDim.x) {
+        float sum = 0;
+        for (uint32_t i = 0; i < a.count; i++)
+            sum += input[i * a.on.columns + column];
+        pointer<float>(a.on.output)[size_t(blockIdx.x) * a.on.columns + column] = sum / a.count;
+    }
+}
+
 // Each row's sum over the block. `parts` serves one call.
 DEVICE float row_sum(float x, float (&parts)[32][CORE]) {
     const uint32_t row = threadIdx.x % 32 / 4;
@@ -111,7 +124,7 @@ template <class Value, bool KEEP> DEVICE void normalise(const fv_cuda_norm &a) {
     float sum = 0, square_sum = 0;
     for_each([&](uint32_t, float4 x) { sum += (x.x + x.y) + (x.z + x.w); });
     await_copies<0>();
-    const float mean = row_sum(sum, sums) / a.span;
+    const float mean = a.rms ? 0 : row_sum(sum, sums) / a.span;
     for_each([&](uint32_t column, float4 x) {
         const auto square = [&](float value, int i) {
             return KEEP || column + i < a.span ? (value - mean) * (value - mean) : 0;

@@ -1,5 +1,5 @@
 #version 450
-// Layer norm. A workgroup keeps one span in registers, so memory is read once.
+// Layer norm and RMS norm. A workgroup keeps one span in registers, so memory is read once.
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_arithmetic : require
 #include "common.glsl"
@@ -11,6 +11,7 @@ layout(push_constant) uniform Arguments {
     uint first_group, rows, padded_rows;
     uint output_chunks;
     float epsilon;
+    uint rms;
 };
 
 const uint CHUNKS = (SPAN + 7) / 8, OWN = (CHUNKS + THREADS - 1) / THREADS;
@@ -52,7 +53,7 @@ void main() {
         own[i] = Chunk(load_quad(start, at), load_quad(start, at + 4));
         sum += own[i].low + own[i].high;
     }
-    const float mean = workgroup_sum(sum, 0) / SPAN;
+    const float mean = rms != 0 ? 0 : workgroup_sum(sum, 0) / SPAN;
     UNROLL for (uint i = 0; i < OWN; i++) {
         const uint at = 8 * (i * THREADS + gl_LocalInvocationIndex);
         own[i] = Chunk(centred(own[i].low, at, mean), centred(own[i].high, at + 4, mean));
