@@ -39,6 +39,7 @@ foreach(module base image weights plan family device backend api)
 endforeach()
 fovea_libraries()
 add_subdirectory(src/cli)
+add_subdirectory(adapters/llama.cpp)
 
 if(FOVEA_TESTS)
   enable_testing()

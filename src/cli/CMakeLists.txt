@@ -6,6 +6,7 @@ add_library(fovea_cli OBJECT
   setup.c setup_trial.c setup_plan.c setup_section.c setup_config.c setup_text.c
   info.c
   pull.c
+  run.c
   bench.c measure.c)
 target_include_directories(fovea_cli PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fovea_cli PUBLIC fovea_static PkgConfig::JANSSON)

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -158,6 +159,26 @@ fovea_status fv_apply_settings(const fv_arguments *arguments, fovea_settings *se
     if (fv_request_is_absolute(&request))
         unsetenv("CUDA_VISIBLE_DEVICES");
     return FOVEA_OK;
+}
+
+fovea_status fv_export(const char *variable, const char *value, fovea_error *error) {
+    return setenv(variable, value, 1) == 0 ? FOVEA_OK : FV_NO_MEMORY(error, "the environment");
+}
+
+fovea_status fv_export_settings(const fv_arguments *arguments, fovea_settings *settings, fovea_error *error) {
+    fovea_default_settings(settings);
+    for (const fv_option *option = setting_options; option->name; option++) {
+        const char *value = fv_argument(arguments, option->name);
+        if (!value)
+            continue;
+        FV_TRY(fovea_settings_set(settings, option->name, value, error));
+        char variable[32];
+        snprintf(variable, sizeof variable, "FOVEA_%s", option->name);
+        for (char *letter = variable; *letter; letter++)
+            *letter = (char)(*letter == '-' ? '_' : toupper(*letter));
+        FV_TRY(fv_export(variable, value, error));
+    }
+    return fovea_settings_from_environment(settings, error);
 }
 
 bool fv_take_count(const char **text, int most, int *count) {

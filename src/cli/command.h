@@ -38,7 +38,7 @@ struct fv_arguments {
 };
 
 extern const fv_command fv_encode_command, fv_worker_command, fv_devices_command, fv_setup_command,
-    fv_info_command, fv_pull_command, fv_bench_command;
+    fv_info_command, fv_pull_command, fv_bench_command, fv_run_program_command;
 
 /* Parses `words`, which it reorders, then prints the help or runs the command. */
 int fv_run_command(const fv_command *command, int count, char **words, bool as_strata_vision);
@@ -50,6 +50,10 @@ void fv_set_argument(fv_arguments *arguments, const char *name, const char *valu
 
 /* Lays the environment and then the options over `settings`, and connects the log and the progress bar. */
 fovea_status fv_apply_settings(const fv_arguments *arguments, fovea_settings *settings, fovea_error *error);
+
+/* Puts the options into the environment, for another program, and gives the settings that it will read. */
+fovea_status fv_export_settings(const fv_arguments *arguments, fovea_settings *settings, fovea_error *error);
+fovea_status fv_export(const char *variable, const char *value, fovea_error *error);
 
 /* Reads digits from `*text` and moves it past them. False unless they give 1 to `most`. */
 bool fv_take_count(const char **text, int most, int *count);

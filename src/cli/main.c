@@ -8,8 +8,8 @@
 #include "cli/report.h"
 
 static const fv_command *const commands[] = {
-    &fv_encode_command, &fv_worker_command, &fv_devices_command, &fv_setup_command,
-    &fv_info_command,   &fv_pull_command,   &fv_bench_command,
+    &fv_encode_command, &fv_run_program_command, &fv_worker_command, &fv_devices_command,
+    &fv_setup_command,  &fv_info_command,        &fv_pull_command,   &fv_bench_command,
 };
 
 static void print_overview(FILE *stream) {
