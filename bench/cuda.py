@@ -103,7 +103,7 @@ def main() -> None:
     import torch_graph  # last, since PyTorch keeps the card's memory
 
     for tokens in SIZES:
-        milliseconds = torch_graph.tower_milliseconds(torch_graph.Shape(), tokens, RUNS)
+        milliseconds = torch_graph.tower_milliseconds(torch_graph.Shape(), 4 * tokens, RUNS)
         print(f"PyTorch, compiled: {milliseconds:.2f} ms at {tokens} tokens")
 
 

@@ -65,20 +65,27 @@ static mtmd_bitmap *read_picture(mtmd_context *context, const char *path) {
 #endif
 }
 
-static const mtmd_input_chunk *preprocess(mtmd_context *context, const mtmd_bitmap *picture,
-                                          mtmd_input_chunks *chunks) {
+static bool preprocess(mtmd_context *context, const mtmd_bitmap *picture, mtmd_input_chunks *chunks) {
     mtmd_input_text prompt = {.text = mtmd_default_marker(), .parse_special = true};
 #ifdef MTMD_HAS_INIT_OPTIONS
     prompt.text_len = strlen(prompt.text);
 #endif
-    if (mtmd_tokenize(context, chunks, &prompt, &picture, 1) != 0)
-        return NULL;
+    return mtmd_tokenize(context, chunks, &prompt, &picture, 1) == 0;
+}
+
+/* Returns the last of them: of a picture that is cut into tiles, all are timed and only the overview is kept.
+ */
+static const mtmd_input_chunk *encode_chunks(mtmd_context *context, const mtmd_input_chunks *chunks) {
+    const mtmd_input_chunk *last = NULL;
     for (size_t i = 0; i < mtmd_input_chunks_size(chunks); i++) {
         const mtmd_input_chunk *chunk = mtmd_input_chunks_get(chunks, i);
-        if (mtmd_input_chunk_get_type(chunk) == MTMD_INPUT_CHUNK_TYPE_IMAGE)
-            return chunk;
+        if (mtmd_input_chunk_get_type(chunk) != MTMD_INPUT_CHUNK_TYPE_IMAGE)
+            continue;
+        if (mtmd_encode_chunk(context, chunk) != 0)
+            return NULL;
+        last = chunk;
     }
-    return NULL;
+    return last;
 }
 
 static sve_header describe(const mtmd_input_chunk *chunk, int width) {
@@ -106,10 +113,11 @@ static void encode(mtmd_context *context, int width, const char *input, const ch
         return;
     }
     mtmd_input_chunks *chunks = mtmd_input_chunks_init();
-    const mtmd_input_chunk *chunk = preprocess(context, picture, chunks);
-    if (!chunk) {
+    const bool prepared = preprocess(context, picture, chunks);
+    const mtmd_input_chunk *chunk = prepared ? encode_chunks(context, chunks) : NULL;
+    if (!prepared) {
         puts("ERR the image could not be preprocessed");
-    } else if (mtmd_encode_chunk(context, chunk) != 0) {
+    } else if (!chunk) {
         puts("ERR the vision encoder failed");
     } else {
         const sve_header header = describe(chunk, width);

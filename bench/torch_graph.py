@@ -20,7 +20,11 @@ class Shape:
     head_size: int = 72
     feed_forward: int = 4304
     output: int = 2560
-    patch_values: int = 3 * 16 * 16
+    patch: int = 16
+    rotary: bool = True
+    gated: bool = False
+    rms: bool = False
+    window: int = 0  # patches; all but every eighth block keep within them
 
     @property
     def width(self) -> int:
@@ -35,25 +39,31 @@ def turned(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
 class Block(nn.Module):
     """It takes the last block's addition undone, so that compiling blocks singly loses no fusion."""
 
-    def __init__(self, shape: Shape) -> None:
+    def __init__(self, shape: Shape, window: int) -> None:
         super().__init__()
-        self.heads = shape.heads
-        self.first_norm, self.second_norm = nn.LayerNorm(shape.width), nn.LayerNorm(shape.width)
-        self.qkv, self.projection = (
-            nn.Linear(shape.width, 3 * shape.width),
-            nn.Linear(shape.width, shape.width),
-        )
-        self.up, self.down = (
-            nn.Linear(shape.width, shape.feed_forward),
-            nn.Linear(shape.feed_forward, shape.width),
-        )
+        self.shape, self.window = shape, window
+        width, norm = shape.width, nn.RMSNorm if shape.rms else nn.LayerNorm
+        hidden = -(-shape.feed_forward // 8) * 8  # cuBLAS is slow on other widths
+        self.first_norm, self.second_norm = norm(width), norm(width)
+        self.qkv, self.projection = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.up, self.down = nn.Linear(width, (1 + shape.gated) * hidden), nn.Linear(hidden, width)
 
     def forward(self, x: Tensor, added: Tensor, cosines: Tensor, sines: Tensor) -> tuple[Tensor, Tensor]:
         x = x + added
-        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.heads, -1)).unbind(-3)
-        parts = (part.transpose(1, 2) for part in (turned(q, cosines, sines), turned(k, cosines, sines), v))
-        x = x + self.projection(functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2))
-        return x, self.down(functional.gelu(self.up(self.second_norm(x)), approximate="tanh"))
+        q, k, v = self.qkv(self.first_norm(x)).unflatten(-1, (3, self.shape.heads, -1)).unbind(-3)
+        if self.shape.rotary:
+            q, k = turned(q, cosines, sines), turned(k, cosines, sines)
+        parts = (
+            part.reshape(-1, self.window or x.shape[1], *part.shape[2:]).transpose(1, 2) for part in (q, k, v)
+        )
+        x = x + self.projection(
+            functional.scaled_dot_product_attention(*parts).transpose(1, 2).reshape(x.shape)
+        )
+        hidden = self.up(self.second_norm(x))
+        if self.shape.gated:
+            gate, value = hidden.chunk(2, -1)
+            return x, self.down(functional.silu(gate) * value)
+        return x, self.down(functional.gelu(hidden, approximate="tanh"))
 
 
 def replayed_milliseconds(work: Callable[[], object], runs: int) -> float:
@@ -74,27 +84,26 @@ def replayed_milliseconds(work: Callable[[], object], runs: int) -> float:
     return median(times[1:])
 
 
-def tower_milliseconds(shape: Shape, tokens: int, runs: int) -> float:
+def tower_milliseconds(
+    shape: Shape, patches: int, runs: int, *, tiles: int = 1, merger: bool = True
+) -> float:
+    torch.compiler.reset()
     with torch.device("cuda"):
-        joined, rows = 4 * shape.width, 4 * tokens
-        embed, norm = (
-            nn.Linear(shape.patch_values, shape.width).bfloat16(),
-            nn.LayerNorm(shape.width).bfloat16(),
-        )
-        blocks = [torch.compile(Block(shape).bfloat16(), dynamic=False) for _ in range(shape.blocks)]
-        merger = nn.Sequential(
+        joined, pixels = 4 * shape.width, 3 * shape.patch**2
+        embed, norm = nn.Linear(pixels, shape.width).bfloat16(), nn.LayerNorm(shape.width).bfloat16()
+        windows = [shape.window if (index + 1) % 8 else 0 for index in range(shape.blocks)]
+        blocks = [torch.compile(Block(shape, window).bfloat16(), dynamic=False) for window in windows]
+        merge = nn.Sequential(
             nn.Linear(joined, joined), nn.GELU(), nn.Linear(joined, shape.output)
         ).bfloat16()
-        patches, positions = (
-            torch.randn(1, rows, width).bfloat16() for width in (shape.patch_values, shape.width)
-        )
-        angles = 6 * torch.rand(rows, 1, shape.head_size // 2)
+        values, positions = (torch.randn(tiles, patches, width).bfloat16() for width in (pixels, shape.width))
+        angles = 6 * torch.rand(patches, 1, shape.head_size // 2)
     cosines, sines = angles.cos(), angles.sin()
 
     def work() -> object:
-        x, added = positions, embed(patches)
+        x, added = positions, embed(values)
         for block in blocks:
             x, added = block(x, added, cosines, sines)
-        return merger(norm(x + added).view(tokens, joined))
+        return merge(norm(x + added).view(-1, joined)) if merger else x + added
 
     return replayed_milliseconds(work, runs)

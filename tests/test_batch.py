@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 import torch
 
-from support import checkpoints, commands, vulkan
+from support import checkpoints, commands, qwen2, vulkan
 from support.commands import picture
 
 # 12, 1, 63, 12, 8, 35 and 12 tokens: with and without padding, resized or not, and past a block of attention.
@@ -52,6 +52,11 @@ def deep(tmp_path_factory):
     return saved(tower, tmp_path_factory.mktemp("deep"))
 
 
+@pytest.fixture(scope="module")
+def windowed(tmp_path_factory):
+    return checkpoints.save(qwen2.tower("2.5"), qwen2.processor(), tmp_path_factory.mktemp("windowed"))
+
+
 @pytest.fixture
 def encode(build, qwen):
     return functools.partial(commands.run, build / "fovea", "encode", "-m", qwen)
@@ -73,9 +78,10 @@ def contents(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-@pytest.mark.parametrize("case", ["head_72", "vit"])
+@pytest.mark.parametrize("case", ["head_72", "vit", "qwen25"])
 def test_bytes_are_the_same_alone_and_in_any_pass(build, case, target, pictures, request):
-    model = request.getfixturevalue("tiny_vit" if case == "vit" else "deep" if target.streamed else "qwen")
+    fixtures = {"vit": "tiny_vit", "qwen25": "windowed", "head_72": "deep" if target.streamed else "qwen"}
+    model = request.getfixturevalue(fixtures[case])
     if target.streamed:
         pictures = [pictures[index] for index in (0, 1, 4)]
 

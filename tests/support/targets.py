@@ -111,7 +111,7 @@ DINOV2 = "facebook/dinov2-small"
 # A software device spends its time compiling, so it gets the cases that differ in their shaders, and those
 # that stress the same shaders with other values.
 SOFTWARE_CASES = frozenset(
-    {"head_72", "head_80", "head_136", "vit", "dinov2_swiglu", "smolvlm_patch_14", DINOV2}
+    {"qwen25", "head_72", "head_80", "head_136", "vit", "dinov2_swiglu", "smolvlm_patch_14", DINOV2}
     | {"beyond_f16", "outliers_beyond_f16", "rising_scores"}
 )
 # Budgets are whole MiB, so smaller models fit the least one without streaming.

@@ -1,0 +1,87 @@
+"""Each family at a published size: on the CPU beside llama.cpp, and on CUDA beside compiled PyTorch."""
+
+import argparse
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import timing
+import torch_graph
+from geometries import GEOMETRIES, Geometry
+from support import mtmd, photos, text_gguf
+from support.checkpoints import QwenTower
+
+GPU_RUNS = 15
+
+
+def seconds(command: list[str], picture: Path, runs: int) -> float:
+    with timing.started(command) as worker:
+        return min(worker.encode(picture) for _ in range(runs))
+
+
+def on_cpu(options: argparse.Namespace, geometry: Geometry, model: Path, picture: Path) -> str:
+    common = ["--mmproj", str(model), "--threads", str(options.threads)]
+    own = seconds([str(options.build.resolve() / "fovea"), "worker", *common], picture, 2)
+    if not geometry.keys:
+        return f"CPU {own:.2f} s"
+    text = text_gguf.write(QwenTower(output=geometry.shape.output), model.with_name("text.gguf"))
+    llama = [
+        str(mtmd.build_worker(options.llama_prefix.resolve(), model.parent)),
+        *common,
+        "--model",
+        str(text),
+    ]
+    on, off = (seconds([*llama, "--flash-attn", flash], picture, 1) for flash in ("on", "off"))
+    ratio = min(on, off) / own
+    return f"CPU {own:.2f} s, llama.cpp {on:.2f} with flash attention and {off:.2f} without ({ratio:.1f}x)"
+
+
+def on_cuda(options: argparse.Namespace, geometry: Geometry, model: Path, picture: Path) -> str:
+    command = [
+        options.build / "fovea",
+        "bench",
+        "--json",
+        "--no-parts",
+        "--backend",
+        "cuda",
+        "-m",
+        model,
+        picture,
+    ]
+    [case] = json.loads(subprocess.check_output([*command, "--tokens", "1024", "--runs", str(GPU_RUNS)]))[
+        "cases"
+    ]
+    own = case["stages"]["tower"]["ms"]
+    peer = torch_graph.tower_milliseconds(
+        geometry.shape, geometry.patches, GPU_RUNS, tiles=geometry.tiles, merger=False
+    )
+    return f"CUDA {own:.2f} ms, PyTorch without the projector {peer:.2f} ({peer / own:.2f}x)"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
+    parser.add_argument("--models", nargs="+", choices=GEOMETRIES, default=GEOMETRIES)
+    parser.add_argument("--on", nargs="+", choices=["cpu", "cuda"], default=["cpu"])
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--llama-prefix", type=Path, default=mtmd.native_prefix())
+    parser.add_argument("--blocks", type=int, help="fewer blocks, to try the benchmark itself")
+    options = parser.parse_args()
+    for name in options.models:
+        geometry = GEOMETRIES[name]
+        geometry = replace(
+            geometry, shape=replace(geometry.shape, blocks=options.blocks or geometry.shape.blocks)
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            model = geometry.write(geometry, Path(folder, "model"))
+            picture = photos.save(photos.photo("coffee", geometry.picture), Path(folder, "photo.jpg"))
+            for place in options.on:
+                measure = on_cpu if place == "cpu" else on_cuda
+                print(f"{name}: {measure(options, geometry, model, picture)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,225 @@
+"""Each family at a published size, with random weights in float16. They serve for timing only."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from support import mmproj
+from torch_graph import Shape
+
+Tensors = Iterator[tuple[str, tuple[int, ...]]]
+
+
+@dataclass(frozen=True)
+class Geometry:
+    shape: Shape  # `output` is the rows' width
+    picture: tuple[int, int]
+    patches: int  # of one tile
+    write: Callable[["Geometry", Path], Path]
+    tiles: int = 1
+    keys: dict[str, Any] = field(default_factory=dict)  # of a GGUF file; none if llama.cpp lacks the family
+    tensors: Callable[[Shape], Tensors] | None = None  # those outside the blocks
+
+
+def _noise(seed: int, name: str, shape: tuple[int, ...]) -> Any:
+    values = np.random.default_rng(seed).standard_normal(shape, np.float32)
+    if len(shape) == 1:
+        return values * 0.1 + name.endswith("weight")
+    values *= float(np.prod(shape[1:])) ** -0.5
+    return values.astype(np.float32 if "position" in name else np.float16)
+
+
+def _filled(tensors: Tensors) -> dict[str, Any]:
+    shapes = dict(tensors)
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(shapes, pool.map(_noise, range(len(shapes)), shapes, shapes.values()), strict=True))
+
+
+def _linear(stem: str, rows: int, columns: int) -> Tensors:
+    yield from [(f"{stem}.weight", (rows, columns)), (f"{stem}.bias", (rows,))]
+
+
+def _norm(stem: str, shape: Shape) -> Tensors:
+    yield from [(f"{stem}.{part}", (shape.width,)) for part in ("weight", "bias")[: 1 if shape.rms else 2]]
+
+
+def _gguf_tensors(geometry: Geometry) -> Tensors:
+    shape, width = geometry.shape, geometry.shape.width
+    yield "v.patch_embd.weight", (width, 3, shape.patch, shape.patch)
+    for stem in (f"v.blk.{block}" for block in range(shape.blocks)):
+        yield from [*_norm(f"{stem}.ln1", shape), *_norm(f"{stem}.ln2", shape)]
+        for name in ("q", "k", "v", "out"):
+            yield from _linear(f"{stem}.attn_{name}", width, width)
+        for name in ("up", "gate")[: 1 + shape.gated]:
+            yield from _linear(f"{stem}.ffn_{name}", shape.feed_forward, width)
+        yield from _linear(f"{stem}.ffn_down", width, shape.feed_forward)
+    assert geometry.tensors
+    yield from geometry.tensors(shape)
+
+
+def _write_gguf(geometry: Geometry, path: Path) -> Path:
+    shape, writer = geometry.shape, gguf.GGUFWriter(path, "clip")
+    keys = {
+        "has_vision_encoder": True,
+        "vision.embedding_length": shape.width,
+        "vision.feed_forward_length": shape.feed_forward,
+        "vision.projection_dim": shape.output,
+        "vision.block_count": shape.blocks,
+        "vision.patch_size": shape.patch,
+        "vision.attention.head_count": shape.heads,
+        "vision.attention.layer_norm_epsilon": 1e-6,
+        "vision.image_mean": [0.5] * 3,
+        "vision.image_std": [0.5] * 3,
+    }
+    adders = {
+        bool: writer.add_bool,
+        int: writer.add_uint32,
+        float: writer.add_float32,
+        str: writer.add_string,
+        list: writer.add_array,
+    }
+    for key, value in (keys | geometry.keys).items():
+        adders[type(value)](f"clip.{key}", value)  # type: ignore[operator]
+    for name, values in _filled(_gguf_tensors(geometry)).items():
+        writer.add_tensor(name, values)
+    mmproj.finish(writer)
+    return path
+
+
+def _qwen(shape: Shape) -> Tensors:
+    joined = 4 * shape.width
+    yield "v.patch_embd.weight.1", (shape.width, 3, shape.patch, shape.patch)
+    yield from [
+        *_norm("v.post_ln", shape),
+        *_linear("mm.0", joined, joined),
+        *_linear("mm.2", shape.output, joined),
+    ]
+
+
+def _siglip(shape: Shape, positions: int) -> Tensors:
+    yield from [("v.patch_embd.bias", (shape.width,)), ("v.position_embd.weight", (positions, shape.width))]
+    yield from _norm("v.post_ln", shape)
+
+
+def _gemma(shape: Shape) -> Tensors:
+    yield from [*_siglip(shape, 4096), ("mm.soft_emb_norm.weight", (shape.width,))]
+    yield "mm.input_projection.weight", (shape.width, shape.output)
+
+
+def _smolvlm(shape: Shape) -> Tensors:
+    yield from [*_siglip(shape, 1024), ("mm.model.fc.weight", (shape.output, 16 * shape.width))]
+
+
+def _llava(shape: Shape) -> Tensors:
+    yield from [("v.class_embd", (shape.width,)), ("v.position_embd.weight", (577, shape.width))]
+    yield from [*_norm("v.pre_ln", shape), *_linear("mm.0", shape.output, shape.width)]
+    yield from _linear("mm.2", shape.output, shape.output)
+
+
+def _write_checkpoint(
+    config_name: str, model_name: str, processor_name: str, geometry: Geometry, path: Path
+) -> Path:
+    import safetensors.numpy
+    import torch
+    import transformers
+
+    shape, side = geometry.shape, geometry.picture[0]
+    config = getattr(transformers, config_name)(
+        hidden_size=shape.width,
+        intermediate_size=shape.feed_forward,
+        num_hidden_layers=shape.blocks,
+        num_attention_heads=shape.heads,
+        patch_size=shape.patch,
+        image_size=side,
+        projection_dim=shape.output,
+    )
+    with torch.device("meta"):
+        parameters = getattr(transformers, model_name)(config).state_dict()
+    config.save_pretrained(path)
+    square = {"height": side, "width": side}
+    getattr(transformers, processor_name)(size=square, crop_size=square).save_pretrained(path)
+    tensors = _filled((name, tuple(parameter.shape)) for name, parameter in parameters.items())
+    safetensors.numpy.save_file(tensors, path / "model.safetensors")
+    return path
+
+
+def _in_gguf(
+    shape: Shape,
+    picture: tuple[int, int],
+    patches: int,
+    tensors: Callable[[Shape], Tensors],
+    keys: dict[str, Any],
+    tiles: int = 1,
+) -> Geometry:
+    return Geometry(shape, picture, patches, _write_gguf, tiles, keys, tensors)
+
+
+GEOMETRIES = {
+    "Qwen2-VL-2B": _in_gguf(
+        Shape(32, 16, 80, 5120, 1536, 14),
+        (896, 672),
+        3072,
+        _qwen,
+        {"projector_type": "qwen2vl_merger", "vision.image_size": 560},
+    ),
+    "Qwen2.5-VL-3B": _in_gguf(
+        Shape(32, 16, 80, 3420, 2048, 14, gated=True, rms=True, window=64),
+        (896, 672),
+        3072,
+        _qwen,
+        {
+            "projector_type": "qwen2.5vl_merger",
+            "vision.image_size": 560,
+            "vision.n_wa_pattern": 8,
+            "use_silu": True,
+        },
+    ),
+    "Gemma-3-4B": _in_gguf(
+        Shape(patch=14, rotary=False),
+        (896, 896),
+        4096,
+        _gemma,
+        {"projector_type": "gemma3", "vision.image_size": 896, "use_gelu": True},
+    ),
+    "SmolVLM-256M": _in_gguf(
+        Shape(12, 12, 64, 3072, 576, rotary=False),
+        (2048, 1536),
+        1024,
+        _smolvlm,
+        {
+            "projector_type": "idefics3",
+            "vision.image_size": 512,
+            "vision.preproc_image_size": 2048,
+            "vision.projector.scale_factor": 4,
+            "use_gelu": True,
+        },
+        tiles=13,
+    ),
+    "LLaVA-1.5-7B": _in_gguf(
+        Shape(23, 16, 64, 4096, 4096, 14, rotary=False),
+        (336, 336),
+        577,
+        _llava,
+        {"projector_type": "mlp", "vision.image_size": 336, "has_llava_projector": True},
+    ),
+    "CLIP-L-14": Geometry(
+        Shape(24, 16, 64, 4096, 768, 14, rotary=False),
+        (224, 224),
+        257,
+        partial(
+            _write_checkpoint, "CLIPVisionConfig", "CLIPVisionModelWithProjection", "CLIPImageProcessorPil"
+        ),
+    ),
+    "SigLIP-so400m": Geometry(
+        Shape(output=1152, patch=14, rotary=False),
+        (384, 384),
+        729,
+        partial(_write_checkpoint, "SiglipVisionConfig", "SiglipVisionModel", "SiglipImageProcessorPil"),
+    ),
+}
