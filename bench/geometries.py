@@ -85,7 +85,7 @@ def _write_gguf(geometry: Geometry, path: Path) -> Path:
         list: writer.add_array,
     }
     for key, value in (keys | geometry.keys).items():
-        adders[type(value)](f"clip.{key}", value)  # type: ignore[operator]
+        adders[type(value)](f"clip.{key}", value)
     for name, values in _filled(_gguf_tensors(geometry)).items():
         writer.add_tensor(name, values)
     mmproj.finish(writer)

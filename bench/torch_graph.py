@@ -36,7 +36,7 @@ def turned(x: Tensor, cosines: Tensor, sines: Tensor) -> Tensor:
     return torch.cat([low * cosines - high * sines, high * cosines + low * sines], -1).to(x.dtype)
 
 
-class Block(nn.Module):
+class Block(nn.Module):  # type: ignore[misc]
     """It takes the last block's addition undone, so that compiling blocks singly loses no fusion."""
 
     def __init__(self, shape: Shape, window: int) -> None:
@@ -81,7 +81,7 @@ def replayed_milliseconds(work: Callable[[], object], runs: int) -> float:
         end.record()
         end.synchronize()
         times.append(start.elapsed_time(end))
-    return median(times[1:])
+    return float(median(times[1:]))
 
 
 def tower_milliseconds(

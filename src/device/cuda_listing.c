@@ -1,8 +1,7 @@
-#include <dlfcn.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/arith.h"
+#include "base/symbol.h"
 #include "device/listing.h"
 
 /* Tensor cores that take float16 and sum in float32 by mma.sync. */
@@ -30,25 +29,23 @@ typedef struct driver {
     int (*uuid)(void *sixteen_bytes, int device);
     int (*memory)(size_t *bytes, int device);
     int (*attribute)(int *value, int attribute, int device);
+    int (*context_state)(int device, unsigned *flags, int *active);
 } driver;
-
-static bool find(void *library, const char *name, void *function) {
-    void *symbol = dlsym(library, name);
-    memcpy(function, &symbol, sizeof symbol);
-    return symbol != NULL;
-}
 
 /* The library is never closed: it leaves threads behind. */
 static fovea_status open_driver(driver *cuda, fovea_error *error) {
     void *library = dlopen(FV_CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "NVIDIA's driver, " FV_CUDA_LIBRARY ", is not installed");
-    if (!find(library, "cuInit", &cuda->init) || !find(library, "cuDeviceGetCount", &cuda->count) ||
-        !find(library, "cuDeviceGet", &cuda->get) || !find(library, "cuDeviceGetName", &cuda->name) ||
-        !find(library, "cuDeviceGetPCIBusId", &cuda->address) ||
-        !find(library, "cuDeviceGetUuid_v2", &cuda->uuid) ||
-        !find(library, "cuDeviceTotalMem_v2", &cuda->memory) ||
-        !find(library, "cuDeviceGetAttribute", &cuda->attribute))
+    if (!fv_find_function(library, "cuInit", &cuda->init) ||
+        !fv_find_function(library, "cuDeviceGetCount", &cuda->count) ||
+        !fv_find_function(library, "cuDeviceGet", &cuda->get) ||
+        !fv_find_function(library, "cuDeviceGetName", &cuda->name) ||
+        !fv_find_function(library, "cuDeviceGetPCIBusId", &cuda->address) ||
+        !fv_find_function(library, "cuDeviceGetUuid_v2", &cuda->uuid) ||
+        !fv_find_function(library, "cuDeviceTotalMem_v2", &cuda->memory) ||
+        !fv_find_function(library, "cuDeviceGetAttribute", &cuda->attribute) ||
+        !fv_find_function(library, "cuDevicePrimaryCtxGetState", &cuda->context_state))
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "NVIDIA's driver is older than CUDA 11.4");
     const int result = cuda->init(0);
     if (result == NO_DEVICE)
@@ -82,7 +79,9 @@ static void describe(const driver *cuda, int ordinal, fv_entry *entry) {
         (fv_heap){true, (int64_t)(bytes / FV_MIB), FV_UNKNOWN_MIB, FV_UNKNOWN_MIB};
     const int64_t threads = (int64_t)attribute_of(cuda, device, MULTIPROCESSORS) *
                             attribute_of(cuda, device, THREADS_A_MULTIPROCESSOR);
-    entry->overhead_mib = CONTEXT_MIB + threads * CONTEXT_BYTES_A_THREAD / (int64_t)FV_MIB;
+    int has_context = 0;
+    if (cuda->context_state(device, &(unsigned){0}, &has_context) || !has_context)
+        entry->overhead_mib = CONTEXT_MIB + threads * CONTEXT_BYTES_A_THREAD / (int64_t)FV_MIB;
     if (10 * attribute_of(cuda, device, CAPABILITY_MAJOR) + attribute_of(cuda, device, CAPABILITY_MINOR) <
         LEAST_CAPABILITY)
         snprintf(entry->lacks, sizeof entry->lacks, "compute capability 7.5");

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/symbol.h"
 #include "device/engine.h"
 #include "device/nvml_abi.h"
 
@@ -32,26 +33,21 @@ typedef struct process_list {
     unsigned count;
 } process_list;
 
-static bool find(void *library, const char *name, void *function) {
-    void *symbol = dlsym(library, name);
-    memcpy(function, &symbol, sizeof symbol);
-    return symbol != NULL;
-}
-
 static bool find_functions(void *library, nvml *api) {
-    find(library, "nvmlDeviceGetPciInfo_v3", &api->get_pci);
-    find(library, "nvmlDeviceGetUUID", &api->get_uuid);
-    find(library, "nvmlDeviceGetMemoryInfo", &api->get_memory);
-    find(library, "nvmlDeviceGetDisplayActive", &api->get_display_active);
-    find(library, "nvmlDeviceGetDisplayMode", &api->get_display_mode);
-    find(library, "nvmlSystemGetProcessName", &api->get_name);
-    if (!find(library, "nvmlDeviceGetComputeRunningProcesses_v3", &api->get_compute))
-        find(library, "nvmlDeviceGetComputeRunningProcesses_v2", &api->get_compute);
-    if (!find(library, "nvmlDeviceGetGraphicsRunningProcesses_v3", &api->get_graphics))
-        find(library, "nvmlDeviceGetGraphicsRunningProcesses_v2", &api->get_graphics);
-    return find(library, "nvmlInit_v2", &api->start) && find(library, "nvmlShutdown", &api->stop) &&
-           find(library, "nvmlDeviceGetCount_v2", &api->get_count) &&
-           find(library, "nvmlDeviceGetHandleByIndex_v2", &api->get_device);
+    fv_find_function(library, "nvmlDeviceGetPciInfo_v3", &api->get_pci);
+    fv_find_function(library, "nvmlDeviceGetUUID", &api->get_uuid);
+    fv_find_function(library, "nvmlDeviceGetMemoryInfo", &api->get_memory);
+    fv_find_function(library, "nvmlDeviceGetDisplayActive", &api->get_display_active);
+    fv_find_function(library, "nvmlDeviceGetDisplayMode", &api->get_display_mode);
+    fv_find_function(library, "nvmlSystemGetProcessName", &api->get_name);
+    if (!fv_find_function(library, "nvmlDeviceGetComputeRunningProcesses_v3", &api->get_compute))
+        fv_find_function(library, "nvmlDeviceGetComputeRunningProcesses_v2", &api->get_compute);
+    if (!fv_find_function(library, "nvmlDeviceGetGraphicsRunningProcesses_v3", &api->get_graphics))
+        fv_find_function(library, "nvmlDeviceGetGraphicsRunningProcesses_v2", &api->get_graphics);
+    return fv_find_function(library, "nvmlInit_v2", &api->start) &&
+           fv_find_function(library, "nvmlShutdown", &api->stop) &&
+           fv_find_function(library, "nvmlDeviceGetCount_v2", &api->get_count) &&
+           fv_find_function(library, "nvmlDeviceGetHandleByIndex_v2", &api->get_device);
 }
 
 static fv_answer ask(fv_nvml_get_switch *get, fv_nvml_device *device) {

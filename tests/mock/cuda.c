@@ -12,9 +12,11 @@
 #include <string.h>
 #include <unistd.h>
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a declarator
 #define EXPORTED(declaration)                                                                                \
     __attribute__((visibility("default"))) int declaration;                                                  \
     int declaration
+// NOLINTEND(bugprone-macro-parentheses)
 #define MOST_CARDS 8
 #define NO_DEVICE 100
 
@@ -92,5 +94,12 @@ EXPORTED(cuDeviceGetAttribute(int *value, int attribute, int device)) {
     *value = attribute == CAPABILITY_MAJOR   ? capability / 10
              : attribute == CAPABILITY_MINOR ? capability % 10
                                              : 0;
+    return 0;
+}
+
+EXPORTED(cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)) {
+    (void)device;
+    *flags = 0;
+    *active = 0;
     return 0;
 }

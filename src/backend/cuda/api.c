@@ -1,24 +1,16 @@
 #include "backend/cuda/api.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
+#include "base/symbol.h"
 #include "device/listing.h"
 
 #define TEXT_OF(name) #name
 #define MAJOR(version) ((version) / 1000)
 
-static bool find(void *library, const char *name, void *function) {
-    void *symbol = dlsym(library, name);
-    memcpy(function, &symbol, sizeof symbol);
-    return symbol != NULL;
-}
-
 /* The library is never closed: it leaves threads behind. */
 fovea_status fv_cuda_api_open(fv_cuda_api *cu, fovea_error *error) {
     void *library = dlopen(FV_CUDA_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     bool complete = library != NULL;
-#define FV_FIND(name) complete = complete && find(library, TEXT_OF(name), &cu->name);
+#define FV_FIND(name) complete = complete && fv_find_function(library, TEXT_OF(name), &cu->name);
     FV_CUDA_FUNCTIONS(FV_FIND)
     int version = 0;
     if (!complete || cu->cuDriverGetVersion(&version) != CUDA_SUCCESS || MAJOR(version) < MAJOR(CUDA_VERSION))

@@ -6,6 +6,8 @@
 #include "backend/cuda/engine.h"
 #include "base/clock.h"
 
+#define WIDE_TOWER 1024
+
 static void list(fv_listing *listing) {
     fv_list_cuda(listing);
     fv_cuda_api cu;
@@ -56,11 +58,24 @@ static fovea_status make_streams(fv_cuda_engine *engine, fovea_error *error) {
     return fv_cuda_check(cu, cu->cuEventCreate(&engine->ended, CU_EVENT_DEFAULT), doing, error);
 }
 
+/* A narrow tower is quick even so. */
+static void warn_of_plain_attention(const fv_cuda_engine *engine, const fovea_settings *settings) {
+    const fv_plan *plan = engine->base.plan;
+    for (int i = 0; i < plan->step_count; i++)
+        if (plan->steps[i].kind == FV_STEP_ATTENTION && engine->steps[i].style == FV_CUDA_PLAIN &&
+            plan->buffers[plan->steps[i].output].width >= WIDE_TOWER) {
+            fv_log(settings, FOVEA_LOG_WARNING,
+                   "CUDA's attention is slow at this head size or precision; --backend vulkan may be faster");
+            return;
+        }
+}
+
 static fovea_status load(fv_cuda_engine *engine, const fovea_settings *settings, fv_target *target,
                          double start, fovea_error *error) {
     const double opened = fv_milliseconds();
     FV_TRY(make_streams(engine, error));
     FV_TRY(fv_cuda_find_kernels(engine, error));
+    warn_of_plain_attention(engine, settings);
     const double found = fv_milliseconds();
     FV_TRY(fv_cuda_allocate(engine, settings, target, error));
     const double allocated = fv_milliseconds();

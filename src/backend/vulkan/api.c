@@ -1,8 +1,6 @@
 #include "backend/vulkan/api.h"
 
-#include <dlfcn.h>
-#include <string.h>
-
+#include "base/symbol.h"
 #include "device/listing.h"
 
 fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error) {
@@ -21,10 +19,9 @@ fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error)
 
 /* The loader is never closed: drivers leave threads and exit handlers behind. */
 static PFN_vkGetInstanceProcAddr open_loader(void) {
-    void *loader = dlopen(FV_VULKAN_LIBRARY, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = loader ? dlsym(loader, "vkGetInstanceProcAddr") : NULL;
     PFN_vkGetInstanceProcAddr find;
-    memcpy(&find, &symbol, sizeof find);
+    fv_find_function(dlopen(FV_VULKAN_LIBRARY, RTLD_NOW | RTLD_LOCAL), "vkGetInstanceProcAddr",
+                     (void *)&find);
     return find;
 }
 
