@@ -116,14 +116,15 @@ typedef struct fovea_settings {
     /* The most tokens that pictures of one fovea_encode_many share a pass with; default 0, the token limit. A
      * GPU takes more than that limit only as far as it has memory to spare. */
     int batch_tokens;
-    uint64_t reserved[15];
+    int normalize; /* nonzero: each output row is scaled to length 1, after pooling */
+    int reserved[29];
 } fovea_settings;
 
 FOVEA_API void fovea_default_settings(fovea_settings *settings);
 
 /* Sets one setting from text, by the name of its command-line option: ("max-tokens", "300"). The names are
- * device, engine-device, backend, fit, precision, pool, max-tokens, min-tokens, threads, batch-tokens,
- * vulkan-tier, cuda-tier and vram-budget.
+ * device, engine-device, backend, fit, precision, pool, normalize (0 or 1), max-tokens, min-tokens, threads,
+ * batch-tokens, vulkan-tier, cuda-tier and vram-budget.
  * `settings` may keep pointing at `value`. */
 FOVEA_API fovea_status fovea_settings_set(fovea_settings *settings, const char *name, const char *value,
                                           fovea_error *error);

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import checkpoints, commands
+from support import checkpoints, clip_families, commands, measure
 
 
 @pytest.fixture
@@ -36,6 +36,14 @@ def test_qwen_gets_its_rows_and_its_grid_in_patches(encode, tiny_folder):
         assert (grid.dtype, grid.tolist()) == (np.int64, list(wanted))
 
 
+def test_llava_gets_its_rows_as_a_plain_string(encode, tmp_path):
+    case = clip_families.CASES["llava"](tmp_path)
+    assert encode(case.model, case.pictures[0], "-o", "a.json", "--format", "vllm").returncode == 0
+    part = json.loads(Path("a.json").read_text())
+    assert (list(part), part["type"]) == (["type", "image_embeds"], "image_embeds")
+    measure.check(array_of(part["image_embeds"]), case.expected[0], measure.SEEDED)
+
+
 def test_a_json_name_needs_the_format(encode, tiny_folder):
     picture = commands.picture(Path("a.png"))
     assert encode(tiny_folder, picture, "-o", "a.json").returncode == 2
@@ -48,6 +56,7 @@ def test_rows_that_vllm_cannot_take_are_refused(encode, tiny_folder, tiny_vit):
     for done, cause in [
         (encode(tiny_vit, *arguments), "not for vit"),
         (encode(tiny_folder, *arguments, "--pool", "mean"), "--pool"),
+        (encode(tiny_folder, *arguments, "--normalize"), "--normalize"),
     ]:
         assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert not Path("a.json").exists()

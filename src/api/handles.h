@@ -15,7 +15,8 @@ struct fovea_model {
     char path[PATH_MAX];
     fv_checkpoint *checkpoint;
     fv_tower tower;
-    fovea_pooling pool;
+    fovea_pooling pool; /* CLS takes the first row, whatever it is */
+    bool normalize;
 };
 
 /* Copies the caller's settings, or the defaults, and checks them. */
@@ -24,7 +25,8 @@ fovea_status fv_settle_settings(const fovea_settings *given, fovea_settings *set
 /* The placement and the grid of a picture, before pooling. */
 fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_placement *placement,
                             fovea_grid *grid, fovea_error *error);
-fovea_grid fv_pooled_grid(fovea_grid grid, fovea_pooling pool);
+/* What the caller gets of that grid. */
+fovea_grid fv_output_grid(const fovea_model *model, fovea_grid grid);
 
 typedef struct fv_launched {
     fv_identity_text address;

@@ -42,8 +42,11 @@ static fovea_status load(fovea_model *model, const char *name, const fovea_setti
     FV_TRY(fv_checkpoint_open(model->path, &model->checkpoint, error));
     FV_TRY(fv_tower_build(model->checkpoint, settings, &model->tower, error));
     model->tower.info.path = model->path;
-    model->pool = settings->pool;
-    if (model->pool == FOVEA_POOL_CLS && !model->tower.has_class_token)
+    const fv_output_rows output = model->tower.output;
+    model->normalize = settings->normalize != 0;
+    model->pool = output == FV_OUTPUT_FIRST_ROW ? FOVEA_POOL_CLS : settings->pool;
+    if (model->pool == FOVEA_POOL_CLS && output != FV_OUTPUT_FIRST_ROW &&
+        (output == FV_OUTPUT_CELLS || !model->tower.has_class_token))
         return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "%s models have no class token to pool by",
                        model->tower.info.family);
     return FOVEA_OK;
@@ -103,8 +106,12 @@ fovea_status fv_model_place(const fovea_model *model, int width, int height, fv_
     return FOVEA_OK;
 }
 
-fovea_grid fv_pooled_grid(fovea_grid grid, fovea_pooling pool) {
-    if (pool != FOVEA_POOL_NONE) {
+fovea_grid fv_output_grid(const fovea_model *model, fovea_grid grid) {
+    if (model->tower.output == FV_OUTPUT_CELLS) {
+        grid.tokens -= grid.leading;
+        grid.leading = 0;
+    }
+    if (model->pool != FOVEA_POOL_NONE) {
         grid.tokens = grid.columns = grid.rows = 1;
         grid.leading = grid.tile_columns = grid.tile_rows = grid.tile_tokens = 0;
     }
@@ -116,7 +123,7 @@ fovea_status fovea_model_grid(const fovea_model *model, int width, int height, f
     FV_REQUIRE(model != NULL && grid != NULL, error);
     fv_placement placement;
     FV_TRY(fv_model_place(model, width, height, &placement, grid, error));
-    *grid = fv_pooled_grid(*grid, model->pool);
+    *grid = fv_output_grid(model, *grid);
     return FOVEA_OK;
 }
 

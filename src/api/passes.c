@@ -1,6 +1,7 @@
 /* Encoding: pictures are gathered into passes, and each pass's result is checked and shared out. */
 #include "api/passes.h"
 
+#include <math.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,7 +13,7 @@
 
 #define CHECK_TASK_VALUES ((size_t)1 << 17)
 
-/* Rows that cannot stay in the runner's memory: a mean, or those of a pass that another follows. */
+/* Rows that cannot stay in the runner's memory: changed ones, or those of a pass that another follows. */
 typedef struct fv_kept_rows {
     struct fv_kept_rows *next;
     _Alignas(max_align_t) float values[];
@@ -99,16 +100,36 @@ static void average_cells(const fovea_grid *grid, const float *values, float *me
             mean[column] += values[row * width + column] / (float)cells;
 }
 
+/* A row of zeros has no direction, and stays. */
+static void normalize_row(float *row, int width) {
+    double squares = 0;
+    for (int i = 0; i < width; i++)
+        squares += (double)row[i] * row[i];
+    const double scale = squares > 0 ? 1 / sqrt(squares) : 0;
+    for (int i = 0; i < width; i++)
+        row[i] = (float)(row[i] * scale);
+}
+
+static const float *output_of(const pass *self, const fv_member *member) {
+    const bool skips = self->call->encoder->model->tower.output == FV_OUTPUT_CELLS;
+    return values_of(self, member) + (skips ? (size_t)member->grid.leading * member->grid.row_width : 0);
+}
+
 static void copy_out(void *context, size_t index, int thread) {
     (void)thread;
     const pass *self = context;
+    const fovea_model *model = self->call->encoder->model;
     const fv_member *member = &self->members[index];
+    const fovea_grid *grid = &self->call->rows[member->index].grid;
     float *copy = self->copies[index];
-    if (copy && self->call->encoder->model->pool == FOVEA_POOL_MEAN)
+    if (!copy)
+        return;
+    if (model->pool == FOVEA_POOL_MEAN)
         average_cells(&member->grid, values_of(self, member), copy);
-    else if (copy)
-        memcpy(copy, values_of(self, member),
-               value_count(&self->call->rows[member->index].grid) * sizeof *copy);
+    else
+        memcpy(copy, output_of(self, member), value_count(grid) * sizeof *copy);
+    for (int row = 0; model->normalize && row < grid->tokens; row++)
+        normalize_row(copy + (size_t)row * grid->row_width, grid->row_width);
 }
 
 static fovea_status hand_out(pass *self, size_t index, bool copied, fovea_error *error) {
@@ -117,7 +138,7 @@ static fovea_status hand_out(pass *self, size_t index, bool copied, fovea_error 
     if (self->not_finite[index])
         return FV_FAIL(error, FOVEA_ERROR_COMPUTE,
                        "the result is not finite; the model's weights may be damaged");
-    fovea_rows rows = {fv_pooled_grid(member->grid, encoder->model->pool), values_of(self, member)};
+    fovea_rows rows = {fv_output_grid(encoder->model, member->grid), output_of(self, member)};
     if (copied)
         rows.values = self->copies[index] = keep_room(encoder, value_count(&rows.grid));
     if (!rows.values)
@@ -127,7 +148,8 @@ static fovea_status hand_out(pass *self, size_t index, bool copied, fovea_error 
 }
 
 static void share_out(pass *self) {
-    const bool copied = !self->is_last || self->call->encoder->model->pool == FOVEA_POOL_MEAN;
+    const fovea_model *model = self->call->encoder->model;
+    const bool copied = !self->is_last || model->pool == FOVEA_POOL_MEAN || model->normalize;
     fovea_error error;
     for (size_t i = 0; i < self->count; i++)
         if (hand_out(self, i, copied, &error) != FOVEA_OK)

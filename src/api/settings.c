@@ -10,6 +10,8 @@
 #define DEFAULT_MAX_TOKENS 1024
 #define MAX_BUDGET_MIB (1 << 24)
 
+_Static_assert(sizeof(void *) != 8 || sizeof(fovea_settings) == 208, "a new setting takes reserved room");
+
 typedef enum setting_id {
     DEVICE,
     ENGINE_DEVICE,
@@ -17,6 +19,7 @@ typedef enum setting_id {
     FIT,
     PRECISION,
     POOL,
+    NORMALIZE,
     MAX_TOKENS,
     MIN_TOKENS,
     THREADS,
@@ -41,6 +44,7 @@ static const setting table[SETTING_COUNT] = {
     [FIT] = {"fit", "FOVEA_FIT", {"stretch", "letterbox"}, 0},
     [PRECISION] = {"precision", "FOVEA_PRECISION", {"auto", "f32", "int8"}, 0},
     [POOL] = {"pool", "FOVEA_POOL", {"none", "cls", "mean"}, 0},
+    [NORMALIZE] = {"normalize", "FOVEA_NORMALIZE", {"0", "1"}, 0},
     [MAX_TOKENS] = {"max-tokens", "FOVEA_MAX_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [MIN_TOKENS] = {"min-tokens", "FOVEA_MIN_TOKENS", {NULL}, FOVEA_MAX_TOKENS},
     [THREADS] = {"threads", "FOVEA_THREADS", {NULL}, FV_MAX_THREADS},
@@ -101,6 +105,7 @@ static fovea_status apply(fovea_settings *settings, setting_id id, const char *v
     case FIT: settings->fit = (fovea_fit)number; break;
     case PRECISION: settings->precision = (fovea_precision)number; break;
     case POOL: settings->pool = (fovea_pooling)number; break;
+    case NORMALIZE: settings->normalize = number; break;
     case MAX_TOKENS: settings->max_tokens = number; break;
     case MIN_TOKENS: settings->min_tokens = number; break;
     case THREADS: settings->threads = number; break;

@@ -16,6 +16,7 @@ static const fv_option setting_options[FV_SETTING_OPTIONS + 1] = {
     {"batch-tokens", 0, "N", "encode several pictures in one pass of up to N tokens"},
     {"fit", 0, "stretch|letterbox", "resize as transformers does, or as llama.cpp does"},
     {"pool", 0, "none|cls|mean", "all rows, the class token alone, or the mean of the grid"},
+    {"normalize", 0, NULL, "scale each row to length 1"},
     {"precision", 0, "NAME", "auto (16-bit products), f32, or int8 (faster on CPUs with VNNI)"},
     {"threads", 0, "N", "CPU threads"},
     {"backend", 0, "NAME", "auto, cpu, vulkan or cuda"},
@@ -83,7 +84,7 @@ static fovea_status take_option(fv_arguments *arguments, int count, char **words
     if (option->value && !value && *at + 1 == count)
         return FV_MISUSE(error, "%s needs a value: %s", word, option->value);
     if (!value)
-        value = option->value ? words[++*at] : "";
+        value = option->value ? words[++*at] : "1";
     fv_set_argument(arguments, option->name, value);
     return FOVEA_OK;
 }

@@ -7,7 +7,7 @@
 #include "fovea.h"
 
 #define FV_MAX_OWN_OPTIONS 16
-#define FV_SETTING_OPTIONS 13
+#define FV_SETTING_OPTIONS 14
 #define FV_MODEL_HELP "an mmproj GGUF file, a checkpoint folder or hf:OWNER/NAME[/FILE]"
 
 typedef struct fv_option {
@@ -43,7 +43,7 @@ extern const fv_command fv_encode_command, fv_worker_command, fv_devices_command
 /* Parses `words`, which it reorders, then prints the help or runs the command. */
 int fv_run_command(const fv_command *command, int count, char **words, bool as_strata_vision);
 
-/* The last value given to an option, "" for a flag, NULL if it is absent. */
+/* The last value given to an option, "1" for a flag, NULL if it is absent. */
 const char *fv_argument(const fv_arguments *arguments, const char *name);
 /* Replaces the value of an option; `value` must outlive `arguments`. */
 void fv_set_argument(fv_arguments *arguments, const char *name, const char *value);

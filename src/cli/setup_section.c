@@ -28,6 +28,7 @@ static const struct {
     {"backend", "FOVEA_BACKEND", NULL},
     {"fit", "FOVEA_FIT", NULL},
     {"pool", "FOVEA_POOL", NULL},
+    {"normalize", "FOVEA_NORMALIZE", NULL},
     {"precision", "FOVEA_PRECISION", NULL},
     {"batch-tokens", "FOVEA_BATCH_TOKENS", NULL},
     {"vulkan-tier", "FOVEA_VULKAN_TIER", NULL},

@@ -15,6 +15,8 @@ fovea_status fv_check_vllm(const fovea_model_info *model, const fovea_settings *
                            fovea_error *error) {
     if (!is_qwen(model) && strcmp(model->family, "mlp") != 0)
         return FV_MISUSE(error, "vLLM takes embeddings for Qwen and LLaVA models, not for %s", model->family);
+    if (settings->normalize)
+        return FV_MISUSE(error, "vLLM needs the rows as they are, so no --normalize");
     return settings->pool == FOVEA_POOL_NONE ? FOVEA_OK
                                              : FV_MISUSE(error, "vLLM needs all rows, so no --pool");
 }

@@ -55,9 +55,13 @@ static full_name name_of(const fv_builder *builder, const char *stem, const char
     return name;
 }
 
-bool fv_has_tensor(const fv_builder *builder, const char *stem, const char *suffix) {
+const fv_tensor *fv_peek_tensor(const fv_builder *builder, const char *stem, const char *suffix) {
     const full_name name = name_of(builder, stem, suffix);
-    return fv_checkpoint_find(builder->checkpoint, name.text) != NULL;
+    return fv_checkpoint_find(builder->checkpoint, name.text);
+}
+
+bool fv_has_tensor(const fv_builder *builder, const char *stem, const char *suffix) {
+    return fv_peek_tensor(builder, stem, suffix) != NULL;
 }
 
 static bool has_shape(const fv_tensor *tensor, int rows, int columns) {

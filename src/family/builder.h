@@ -43,6 +43,11 @@ double fv_read_number(fv_builder *builder, const json_t *object, const char *key
 bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback);
 /* Where `array` first holds `number`, or -1. */
 int fv_find_number(const json_t *array, int number);
+/* Whether the setting is this text; a missing one is `fallback`. */
+bool fv_setting_is(const json_t *object, const char *key, const char *text, bool fallback);
+/* By transformers' name for it. */
+fv_activation fv_read_named_activation(fv_builder *builder, const json_t *object, const char *key,
+                                       fv_activation fallback);
 /* hidden_act, or clip.use_gelu and clip.use_silu. */
 fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback);
 
@@ -62,6 +67,8 @@ fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3],
 
 /* Sets the prefix from the one tensor whose name ends in `ending`. */
 void fv_find_prefix(fv_builder *builder, const char *ending);
+/* NULL if there is none. Nothing is checked. */
+const fv_tensor *fv_peek_tensor(const fv_builder *builder, const char *stem, const char *suffix);
 bool fv_has_tensor(const fv_builder *builder, const char *stem, const char *suffix);
 /* A tensor of [rows, columns] elements, however those two are split into dimensions. With rows 0 its first
  * dimension longer than 1 may be any length. NULL after a failure. */

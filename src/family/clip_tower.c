@@ -1,10 +1,33 @@
 #include "family/clip_tower.h"
 
+#include "family/class_token.h"
+#include "family/fixed_size.h"
+
 #define MAX_IMAGE_SIZE 8192
 #define LAYER "encoder.layers.#."
 #define GGUF_ATTENTION_NAMES                                                                                 \
     .attention_norm = "v.blk.#.ln1", .qkv = {"v.blk.#.attn_q", "v.blk.#.attn_k", "v.blk.#.attn_v"},          \
     .projection = "v.blk.#.attn_out", .feed_forward_norm = "v.blk.#.ln2"
+
+const fv_clip_defaults fv_clip_base = {
+    .width = 768,
+    .heads = 12,
+    .blocks = 12,
+    .patch_size = 32,
+    .image_size = 224,
+    .epsilon = 1e-5,
+    .activation = FV_ACTIVATION_GELU_QUICK,
+};
+
+const fv_clip_defaults fv_siglip_base = {
+    .width = 768,
+    .heads = 12,
+    .blocks = 12,
+    .patch_size = 16,
+    .image_size = 224,
+    .epsilon = 1e-6,
+    .activation = FV_ACTIVATION_GELU_TANH,
+};
 
 typedef struct names {
     const char *width, *heads, *blocks, *patch_size, *image_size, *epsilon;
@@ -85,6 +108,31 @@ int fv_add_siglip_embedding(fv_builder *builder, const fv_clip_tower *clip, fv_t
     const fv_gather_step positions =
         fv_take_positions(builder, clip->positions, ".weight", width, 0, 1, &tower->position_side);
     return fv_add_embedding(builder, size, projection, positions);
+}
+
+int fv_add_clip_embedding(fv_builder *builder, const fv_clip_tower *clip, fv_tower *tower) {
+    static const float mean[3] = FV_CLIP_MEAN, deviation[3] = FV_CLIP_DEVIATION;
+    const bool gguf = builder->gguf;
+    const int width = clip->block.width, size = tower->info.patch_size;
+    fv_linear_step projection = fv_take_linear(builder, FV_STEMS(clip->patch), width, 3 * size * size, true);
+    projection = fv_fold_normalisation(builder, projection, fv_read_normalisation(builder, mean, deviation));
+    const int embedded = fv_add_class_embedding(
+        builder, projection, gguf ? "v.class_embd" : "embeddings.class_embedding",
+        gguf ? "v.position_embd.weight" : "embeddings.position_embedding.weight", tower);
+    const int residual = fv_add_buffer(builder, FV_BUFFER_FLOAT, FV_SPACE_PATCHES, width);
+    fv_add_block_norm(builder, &clip->block, gguf ? "v.pre_ln" : "pre_layrnorm", embedded, residual);
+    return residual;
+}
+
+void fv_settle_clip_size(fv_builder *builder, const fv_clip_tower *clip, fv_filter filter, fv_tower *tower) {
+    const bool crops = tower->has_class_token;
+    const fv_processor_defaults defaults = {clip->image_size, crops, crops ? clip->image_size : 0, filter};
+    const fv_fixed_size fixed = tower->fixed = fv_read_fixed_size(builder, &defaults);
+    if (fixed.width != fixed.height || fixed.width / tower->info.patch_size != tower->position_side)
+        fv_reject(builder,
+                  "its preprocessor gives %dx%d pixels, but the position table is for %d patches a side",
+                  fixed.width, fixed.height, tower->position_side);
+    fv_fixed_size_limits(builder, tower);
 }
 
 void fv_add_clip_blocks(fv_builder *builder, const fv_clip_tower *clip, int residual, fv_tower *tower) {

@@ -12,6 +12,8 @@ typedef struct fv_clip_defaults {
     fv_activation activation;
 } fv_clip_defaults;
 
+extern const fv_clip_defaults fv_clip_base, fv_siglip_base;
+
 typedef struct fv_clip_tower {
     fv_block block;
     int image_size;
@@ -27,6 +29,12 @@ fv_clip_tower fv_read_clip_tower(fv_builder *builder, const fv_clip_defaults *de
 
 /* SigLIP's start: patches with a bias, and one tap into a table with no class token. Returns the residual. */
 int fv_add_siglip_embedding(fv_builder *builder, const fv_clip_tower *clip, fv_tower *tower);
+
+/* CLIP's start: a class token, patches, positions and a norm. Returns the residual. */
+int fv_add_clip_embedding(fv_builder *builder, const fv_clip_tower *clip, fv_tower *tower);
+
+/* After either start, for a model that sees one square. By default CLIP crops and SigLIP stretches. */
+void fv_settle_clip_size(fv_builder *builder, const fv_clip_tower *clip, fv_filter filter, fv_tower *tower);
 
 /* Adds the first tower->info.blocks blocks. */
 void fv_add_clip_blocks(fv_builder *builder, const fv_clip_tower *clip, int residual, fv_tower *tower);

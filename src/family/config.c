@@ -39,6 +39,11 @@ bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bo
     return value ? json_is_true(value) : fallback;
 }
 
+bool fv_setting_is(const json_t *object, const char *key, const char *text, bool fallback) {
+    const json_t *value = value_of(object, key);
+    return value ? json_is_string(value) && strcmp(json_string_value(value), text) == 0 : fallback;
+}
+
 static fv_activation read_gguf_activation(fv_builder *builder) {
     const bool gelu = fv_read_flag(builder, builder->config, "clip.use_gelu", false);
     const bool silu = fv_read_flag(builder, builder->config, "clip.use_silu", false);
@@ -47,7 +52,8 @@ static fv_activation read_gguf_activation(fv_builder *builder) {
     return gelu ? FV_ACTIVATION_GELU_TANH : silu ? FV_ACTIVATION_SILU : FV_ACTIVATION_GELU_QUICK;
 }
 
-fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback) {
+fv_activation fv_read_named_activation(fv_builder *builder, const json_t *object, const char *key,
+                                       fv_activation fallback) {
     static const struct {
         const char *name;
         fv_activation activation;
@@ -60,9 +66,7 @@ fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback) {
         {"silu", FV_ACTIVATION_SILU},
         {"swish", FV_ACTIVATION_SILU},
     };
-    if (builder->gguf)
-        return read_gguf_activation(builder);
-    const json_t *value = value_of(builder->config, "hidden_act");
+    const json_t *value = value_of(object, key);
     const char *name = json_is_string(value) ? json_string_value(value) : "";
     for (size_t i = 0; i < FV_COUNT(known); i++)
         if (strcmp(name, known[i].name) == 0)
@@ -70,6 +74,11 @@ fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback) {
     if (value)
         fv_reject(builder, "the activation \"%.100s\" is not supported", name);
     return fallback;
+}
+
+fv_activation fv_read_activation(fv_builder *builder, fv_activation fallback) {
+    return builder->gguf ? read_gguf_activation(builder)
+                         : fv_read_named_activation(builder, builder->config, "hidden_act", fallback);
 }
 
 /* One number stands for all three channels. */

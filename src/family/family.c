@@ -7,7 +7,7 @@
 #include "family/builder.h"
 
 extern const fv_family fv_qwen3vl_family, fv_qwen25vl_family, fv_qwen2vl_family, fv_vit_family,
-    fv_dinov2_family, fv_idefics3_family;
+    fv_dinov2_family, fv_idefics3_family, fv_gemma3_family, fv_llava_family, fv_clip_family, fv_siglip_family;
 
 static const fv_family *const families[] = {&fv_qwen3vl_family,
                                             &fv_qwen25vl_family,
@@ -15,6 +15,10 @@ static const fv_family *const families[] = {&fv_qwen3vl_family,
                                             &fv_vit_family,
                                             &fv_dinov2_family,
                                             &fv_idefics3_family,
+                                            &fv_gemma3_family,
+                                            &fv_llava_family,
+                                            &fv_clip_family,
+                                            &fv_siglip_family,
                                             NULL};
 
 static bool list_has(const char *list, const char *word) {
@@ -55,6 +59,8 @@ static fovea_status recognise_gguf(fv_builder *builder, fv_tower *tower) {
     const char *type = text_of(builder->config, "clip.vision.projector_type");
     if (!type)
         type = text_of(builder->config, "clip.projector_type");
+    if (!type && json_is_true(json_object_get(builder->config, "clip.has_llava_projector")))
+        type = "mlp";
     if (!type)
         return FV_FAIL(builder->error, FOVEA_ERROR_MODEL,
                        "not an mmproj file: it has no clip.projector_type");
@@ -71,8 +77,9 @@ static fovea_status recognise_checkpoint(fv_builder *builder, fv_tower *tower) {
     if (json_is_object(section))
         builder->config = section;
     tower->family = family_of(type, false);
-    if (!tower->family)
-        tower->family = family_of(text_of(builder->config, "model_type"), false);
+    const fv_family *inner = family_of(text_of(builder->config, "model_type"), false);
+    if (!tower->family && inner && !inner->stands_alone)
+        tower->family = inner;
     if (tower->family)
         return FOVEA_OK;
     return type ? unknown_family(type, builder->error)

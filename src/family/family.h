@@ -21,6 +21,13 @@ typedef struct fv_tiled_size {
     fv_filter filter;
 } fv_tiled_size;
 
+/* Which rows of the plan's result are the model's output. */
+typedef enum fv_output_rows {
+    FV_OUTPUT_ALL_ROWS,
+    FV_OUTPUT_CELLS,    /* without the class token */
+    FV_OUTPUT_FIRST_ROW /* one vector for the picture */
+} fv_output_rows;
+
 typedef struct fv_tower {
     const struct fv_family *family;
     fovea_model_info info;
@@ -28,7 +35,8 @@ typedef struct fv_tower {
     fv_plan plan;
     fovea_fit fit;
     bool has_class_token;
-    int token_limit;           /* no picture has more tokens */
+    fv_output_rows output;
+    int token_limit;           /* no picture has more rows in the result */
     size_t canvas_limit;       /* nor a canvas of more pixels */
     int merge;                 /* patches along one side of an output cell */
     int window_cells;          /* along one side of a window of attention; 0 without windows */
@@ -44,6 +52,7 @@ typedef struct fv_family {
     const char *name;
     /* Values of clip.projector_type and of config.json's model_type, separated by spaces. */
     const char *projector_types, *model_types;
+    bool stands_alone; /* as the tower of an unknown model, it would not give that model's rows */
     /* Fills the tower and writes its plan. Failures are left in the builder. */
     void (*build)(struct fv_builder *builder, const fovea_settings *settings, fv_tower *tower);
     /* Where a picture of this size goes on which canvas. */

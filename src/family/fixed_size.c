@@ -47,6 +47,19 @@ fv_fixed_size fv_read_fixed_size(fv_builder *builder, const fv_processor_default
     return fixed;
 }
 
+void fv_fixed_size_limits(fv_builder *builder, fv_tower *tower) {
+    const int cell = tower->info.patch_size * tower->merge;
+    const int cells = (tower->fixed.width / cell) * (tower->fixed.height / cell);
+    const int most = FOVEA_MAX_TOKENS - tower->has_class_token;
+    if (cells < 1 || cells > most)
+        fv_reject(builder, "its picture size gives %d patches; the limit is 1 to %d", cells, most);
+    tower->token_limit = tower->has_class_token + cells;
+    tower->canvas_limit = (size_t)tower->fixed.width * tower->fixed.height;
+    tower->info.min_tokens = tower->info.max_tokens = tower->output == FV_OUTPUT_FIRST_ROW ? 1
+                                                      : tower->output == FV_OUTPUT_CELLS   ? cells
+                                                                                         : tower->token_limit;
+}
+
 /* transformers rounds a crop's margin down, and a border around a small picture up. */
 static int centred(int scaled, int canvas) {
     return scaled >= canvas ? -((scaled - canvas) / 2) : (canvas - scaled + 1) / 2;

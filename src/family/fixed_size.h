@@ -14,6 +14,8 @@ typedef struct fv_processor_defaults {
 
 fv_filter fv_read_filter(fv_builder *builder, fv_filter fallback);
 fv_fixed_size fv_read_fixed_size(fv_builder *builder, const fv_processor_defaults *defaults);
+/* Sets the tower's limits, once its size, merge, class token and output are known. */
+void fv_fixed_size_limits(fv_builder *builder, fv_tower *tower);
 
 fv_placement fv_fixed_size_place(const fv_tower *tower, int width, int height);
 

@@ -111,6 +111,16 @@ void fv_add_linear(fv_builder *builder, const char *label, fv_linear_step linear
     add_step(builder, (fv_step){FV_STEP_LINEAR, label, input, output, .linear = linear});
 }
 
+void fv_add_result(fv_builder *builder, const char *label, fv_linear_step linear, int input,
+                   fovea_model_info *info) {
+    if (fv_failed(builder))
+        return;
+    info->row_width = linear.weights.rows;
+    builder->plan->result =
+        fv_add_buffer(builder, FV_BUFFER_FLOAT, builder->plan->buffers[input].space, info->row_width);
+    fv_add_linear(builder, label, linear, input, builder->plan->result);
+}
+
 int fv_add_hidden(fv_builder *builder, const char *label, fv_linear_step linear, fv_activation activation,
                   int input) {
     if (linear.gated && linear.weights.rows % 2)
@@ -162,27 +172,20 @@ static void add_to_residual(fv_builder *builder, const char *label, const char *
     fv_add_linear(builder, label, linear, input, residual);
 }
 
-static void add_attention(fv_builder *builder, const fv_block *block, int residual) {
-    const fv_block_names *names = block->names;
+int fv_add_attention(fv_builder *builder, const fv_block *block, fv_linear_step qkv, int normed) {
     const int width = block->width;
-    const int normed = add_block_norm(builder, block, names->attention_norm, residual);
     const int heads = add_buffer(builder, (fv_buffer){FV_BUFFER_HEADS, FV_SPACE_PATCHES, 3 * width,
                                                       width / block->heads, block->windowed});
     const int attended = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, width);
-
-    fv_linear_step qkv = fv_take_linear(builder, names->qkv, names->qkv[1] ? width : 3 * width, width,
-                                        block->qkv_bias_optional);
     qkv.rotary = block->rotary;
     fv_add_linear(builder, "qkv", qkv, normed, heads);
     add_step(builder,
              (fv_step){.kind = FV_STEP_ATTENTION, .label = "attention", .input = heads, .output = attended});
-    add_to_residual(builder, "projection", names->projection, names->attention_scale, attended, residual);
+    return attended;
 }
 
-int fv_add_block(fv_builder *builder, const fv_block *block, int residual) {
+int fv_add_feed_forward(fv_builder *builder, const fv_block *block, int residual) {
     const fv_block_names *names = block->names;
-    add_attention(builder, block, residual);
-
     const int normed = add_block_norm(builder, block, names->feed_forward_norm, residual);
     fv_linear_step up =
         fv_take_linear(builder, names->gate ? FV_STEMS(names->gate, names->up) : FV_STEMS(names->up), 0,
@@ -191,4 +194,15 @@ int fv_add_block(fv_builder *builder, const fv_block *block, int residual) {
     const int hidden = fv_add_hidden(builder, "feed-forward up", up, block->activation, normed);
     add_to_residual(builder, "feed-forward down", names->down, names->feed_forward_scale, hidden, residual);
     return fv_failed(builder) ? 0 : builder->plan->buffers[hidden].width;
+}
+
+int fv_add_block(fv_builder *builder, const fv_block *block, int residual) {
+    const fv_block_names *names = block->names;
+    const int width = block->width;
+    const int normed = add_block_norm(builder, block, names->attention_norm, residual);
+    const fv_linear_step qkv = fv_take_linear(builder, names->qkv, names->qkv[1] ? width : 3 * width, width,
+                                              block->qkv_bias_optional);
+    const int attended = fv_add_attention(builder, block, qkv, normed);
+    add_to_residual(builder, "projection", names->projection, names->attention_scale, attended, residual);
+    return fv_add_feed_forward(builder, block, residual);
 }

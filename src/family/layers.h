@@ -32,6 +32,9 @@ int fv_add_pool(fv_builder *builder, const char *label, fv_pool_step pool, int i
 fv_linear_step fv_take_linear(fv_builder *builder, const char *const stems[FV_MAX_MATRIX_PARTS], int rows,
                               int columns, bool bias_optional);
 void fv_add_linear(fv_builder *builder, const char *label, fv_linear_step linear, int input, int output);
+/* A linear step into the plan's result, which has the input's space. */
+void fv_add_result(fv_builder *builder, const char *label, fv_linear_step linear, int input,
+                   fovea_model_info *info);
 /* A linear step with an activation, into a new operand. */
 int fv_add_hidden(fv_builder *builder, const char *label, fv_linear_step linear, fv_activation activation,
                   int input);
@@ -59,6 +62,9 @@ typedef struct fv_block {
 void fv_check_block(fv_builder *builder, const fv_block *block, fovea_model_info *info);
 /* A norm of the block's kind and width. */
 void fv_add_block_norm(fv_builder *builder, const fv_block *block, const char *stem, int input, int output);
+/* The halves of a block. The first ends before the projection; the second returns its hidden width. */
+int fv_add_attention(fv_builder *builder, const fv_block *block, fv_linear_step qkv, int normed);
+int fv_add_feed_forward(fv_builder *builder, const fv_block *block, int residual);
 /* Adds block number builder->block. Returns its feed-forward width. */
 int fv_add_block(fv_builder *builder, const fv_block *block, int residual);
 

@@ -28,8 +28,8 @@ bool fv_is_shard(const char *name) {
 
 static bool is_vision_tensor(const char *name) {
     static const char *const marks[] = {
-        "visual.",    "vision_tower.", "vision_model.", "multi_modal_projector.",
-        "connector.", "vit.",          "dinov2."};
+        "visual.",    "vision_tower.",      "vision_model.", "multi_modal_projector.",
+        "connector.", "visual_projection.", "vit.",          "dinov2."};
     for (size_t i = 0; i < FV_COUNT(marks); i++)
         if (strstr(name, marks[i]))
             return true;

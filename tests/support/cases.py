@@ -8,7 +8,7 @@ from pathlib import Path
 import transformers
 from PIL import Image
 
-from support import checkpoints, qwen2, reference, smolvlm
+from support import checkpoints, clip_families, qwen2, reference, smolvlm
 from support.case import PHOTOS, PICTURES, Case, make_case, picture_file, saved
 from support.checkpoints import TINY, QwenTower
 
@@ -111,6 +111,7 @@ CASES: dict[str, Callable[[Path], Case]] = {
     "dinov2_swiglu": partial(_dinov2, swiglu=True),
     **qwen2.CASES,
     **smolvlm.CASES,
+    **clip_families.CASES,
     "pool_cls": partial(_pooled, make=_dinov2, pool="cls", kept=slice(1)),
     "pool_mean": partial(_pooled, make=_vit, pool="mean", kept=slice(1, None)),
     "pool_mean_no_cls": partial(_pooled, make=partial(qwen, tower=TINY), pool="mean", kept=slice(None)),

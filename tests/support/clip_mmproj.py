@@ -12,6 +12,8 @@ from support import mmproj
 RENAMES = [
     (r"embeddings\.patch_embedding", "v.patch_embd"),
     (r"embeddings\.position_embedding", "v.position_embd"),
+    (r"embeddings\.class_embedding", "v.class_embd"),
+    (r"pre_layrnorm", "v.pre_ln"),
     (r"post_layernorm", "v.post_ln"),
     (r"encoder\.layers", "v.blk"),
     (r"layer_norm(\d)", r"ln\1"),

@@ -112,6 +112,7 @@ DINOV2 = "facebook/dinov2-small"
 # that stress the same shaders with other values.
 SOFTWARE_CASES = frozenset(
     {"qwen25", "head_72", "head_80", "head_136", "vit", "dinov2_swiglu", "smolvlm_patch_14", DINOV2}
+    | {"gemma3", "llava_outliers", "clip", "siglip"}
     | {"beyond_f16", "outliers_beyond_f16", "rising_scores"}
 )
 # Budgets are whole MiB, so smaller models fit the least one without streaming.

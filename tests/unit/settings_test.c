@@ -18,6 +18,7 @@ static const struct {
     {"precision", "FOVEA_PRECISION", "f32"},     {"pool", "FOVEA_POOL", "mean"},
     {"max-tokens", "FOVEA_MAX_TOKENS", "16384"}, {"min-tokens", "FOVEA_MIN_TOKENS", "7"},
     {"threads", "FOVEA_THREADS", "1024"},        {"vram-budget", "FOVEA_VRAM_BUDGET", "700"},
+    {"normalize", "FOVEA_NORMALIZE", "1"},
 };
 
 static void assert_samples_applied(const fovea_settings *settings) {
@@ -27,6 +28,7 @@ static void assert_samples_applied(const fovea_settings *settings) {
     assert_int_equal(settings->fit, FOVEA_FIT_LETTERBOX);
     assert_int_equal(settings->precision, FOVEA_PRECISION_F32);
     assert_int_equal(settings->pool, FOVEA_POOL_MEAN);
+    assert_int_equal(settings->normalize, 1);
     assert_int_equal(settings->max_tokens, 16384);
     assert_int_equal(settings->min_tokens, 7);
     assert_int_equal(settings->threads, 1024);
@@ -39,6 +41,7 @@ static void assert_defaults(const fovea_settings *settings) {
     assert_int_equal(settings->fit, FOVEA_FIT_STRETCH);
     assert_int_equal(settings->precision, FOVEA_PRECISION_AUTO);
     assert_int_equal(settings->pool, FOVEA_POOL_NONE);
+    assert_int_equal(settings->normalize, 0);
     assert_int_equal(settings->max_tokens, 1024);
     assert_int_equal(settings->min_tokens | settings->threads | settings->vram_budget_mib | settings->profile,
                      0);
@@ -97,6 +100,7 @@ static void messages_list_what_is_valid(void **state) {
     assert_refused("fit", "Stretch", "stretch or letterbox");
     assert_refused("pool", "", "none, cls or mean");
     assert_refused("precision", "int4", "auto, f32 or int8");
+    assert_refused("normalize", "yes", "0 or 1");
     assert_refused("device", "", "empty");
     assert_refused("colour", "red", "vulkan-tier, cuda-tier or vram-budget");
     assert_refused(NULL, "1", "a name");

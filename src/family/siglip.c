@@ -1,0 +1,76 @@
+/* siglip: SigLIP, and SigLIP 2 at a fixed size. One vector for a picture.
+ *
+ *   patches   [N, 3*P*P] -> [N, D], plus positions
+ *   blocks    layer norm, attention, tanh GELU
+ *   head      a norm; a learned probe attends to all rows; a feed-forward -> [1, D]
+ */
+#include "family/clip_tower.h"
+#include "family/fixed_size.h"
+#include "family/tiled.h"
+
+static const fv_block_names head_names = {
+    .projection = "head.attention.out_proj",
+    .feed_forward_norm = "head.layernorm",
+    .up = "head.mlp.fc1",
+    .down = "head.mlp.fc2",
+};
+
+/* Every row asks the probe's question: the queries' weights are zero, and their bias is the projected probe.
+ */
+static fv_linear_step take_probing(fv_builder *builder, int width) {
+    const fv_tensor *tensor = fv_take_tensor(builder, "head.attention.in_proj_weight", "", 3 * width, width);
+    float *weights = fv_new_values(builder, (size_t)3 * width * width);
+    fv_read_values(builder, tensor, weights);
+    float *bias = fv_take_values(builder, "head.attention.in_proj_bias", "", 1, 3 * width);
+    const float *probe = fv_take_values(builder, "head.probe", "", 1, width);
+    for (int row = 0; row < width && !fv_failed(builder); row++) {
+        float *own = weights + (size_t)row * width;
+        double sum = bias[row];
+        for (int column = 0; column < width; column++) {
+            sum += (double)own[column] * probe[column];
+            own[column] = 0;
+        }
+        bias[row] = (float)sum;
+    }
+    return (fv_linear_step){.weights = {3 * width, width, {tensor}, 1, weights}, .bias = bias};
+}
+
+static void add_head(fv_builder *builder, const fv_clip_tower *clip, int residual, fv_tower *tower) {
+    fv_block head = clip->block;
+    head.names = &head_names;
+    const int normed = fv_add_buffer(builder, FV_BUFFER_OPERAND, FV_SPACE_PATCHES, head.width);
+    fv_add_block_norm(builder, &head, clip->final_norm, residual, normed);
+    const int attended = fv_add_attention(builder, &head, take_probing(builder, head.width), normed);
+    const fv_linear_step projection =
+        fv_take_linear(builder, FV_STEMS(head_names.projection), head.width, head.width, false);
+    fv_add_result(builder, "projection", projection, attended, &tower->info);
+    fv_add_feed_forward(builder, &head, builder->plan->result);
+}
+
+static void reject_other_kinds(fv_builder *builder) {
+    if (fv_setting_is(fv_checkpoint_config(builder->checkpoint), "model_type", "siglip2", false) ||
+        fv_setting_is(builder->config, "model_type", "siglip2_vision_model", false))
+        fv_reject(builder, "SigLIP 2 NaFlex is not supported; take a SigLIP 2 model of a fixed size");
+    if (!fv_read_flag(builder, builder->config, "vision_use_head", true))
+        fv_reject(builder, "this SigLIP tower has no pooling head, so it gives no vector");
+}
+
+static void build(fv_builder *builder, const fovea_settings *settings, fv_tower *tower) {
+    (void)settings;
+    reject_other_kinds(builder);
+    tower->output = FV_OUTPUT_FIRST_ROW;
+    const fv_clip_tower clip = fv_read_clip_tower(builder, &fv_siglip_base, tower);
+    const int residual = fv_add_siglip_embedding(builder, &clip, tower);
+    fv_settle_clip_size(builder, &clip, FV_FILTER_BICUBIC, tower);
+    fv_add_clip_blocks(builder, &clip, residual, tower);
+    add_head(builder, &clip, residual, tower);
+}
+
+const fv_family fv_siglip_family = {
+    .name = "siglip",
+    .model_types = "siglip siglip_vision_model siglip2 siglip2_vision_model",
+    .stands_alone = true,
+    .build = build,
+    .place = fv_fixed_size_place,
+    .lay_out = fv_tiled_lay_out, /* as one tile */
+};
