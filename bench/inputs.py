@@ -15,7 +15,7 @@ TOWERS = {
 PICTURE_SIZES = {300: (640, 480), 768: (1024, 768), 1024: (1024, 1024), 4096: (2048, 2048), 972: (4032, 3024)}
 
 
-def _kept(path: Path, make: Callable[[Path], object]) -> Path:
+def kept(path: Path, make: Callable[[Path], object]) -> Path:
     """An interrupted run must not leave half a file under the final name."""
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -28,7 +28,7 @@ def _kept(path: Path, make: Callable[[Path], object]) -> Path:
 def picture(folder: Path, tokens: int) -> Path:
     width, height = PICTURE_SIZES[tokens]
     path = folder / f"photo-{width}x{height}.jpg"
-    return _kept(path, lambda partial: photos.save(photos.mosaic(width, height), partial))
+    return kept(path, lambda partial: photos.save(photos.mosaic(width, height), partial))
 
 
 def _model(tower: str) -> Any:
@@ -38,13 +38,13 @@ def _model(tower: str) -> Any:
 
 def gguf_file(folder: Path, tower: str, file_type: str) -> Path:
     path = folder / f"{tower}-{file_type.lower()}.gguf"
-    return _kept(path, lambda partial: mmproj.write(_model(tower), partial, file_type))
+    return kept(path, lambda partial: mmproj.write(_model(tower), partial, file_type))
 
 
 def checkpoint(folder: Path, tower: str) -> Path:
     processor = checkpoints.qwen_processor()
-    return _kept(folder / tower, lambda partial: checkpoints.save(_model(tower), processor, partial))
+    return kept(folder / tower, lambda partial: checkpoints.save(_model(tower), processor, partial))
 
 
 def text_model(folder: Path, tower: str) -> Path:
-    return _kept(folder / f"{tower}-text.gguf", lambda partial: text_gguf.write(TOWERS[tower], partial))
+    return kept(folder / f"{tower}-text.gguf", lambda partial: text_gguf.write(TOWERS[tower], partial))

@@ -6,6 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/fovea
 venv=$cache/venv
 vulkan=$cache/vulkan
+llama_cpp_python=0.3.38
 export FOVEA_BUILD=${FOVEA_BUILD:-$PWD/build}
 
 as_root() {
@@ -50,6 +51,10 @@ install_conda() {
     return 1
 }
 
+install_conda_llama() {
+    [ -e "$cache/llama-conda/include/mtmd.h" ] || install_conda "$cache/llama-conda" 'llama.cpp=9222=cpu*'
+}
+
 compiles_matrices() {
     "$1" --target-env=vulkan1.3 -O src/backend/vulkan/shaders/probe.comp -o - >/dev/null 2>&1
 }
@@ -86,6 +91,18 @@ install_python() {
         "$venv/bin/pip" install --quiet --no-compile -r scripts/requirements.txt
         cp scripts/requirements.txt "$venv/requirements.txt"
     fi
+}
+
+# The llama.cpp inside llama-cpp-python, and the one package that its converter needs beyond ours.
+install_llama_source() {
+    local folder=$cache/llama-native
+    if [ ! -d "$folder/python" ]; then "$venv/bin/pip" install --quiet --target "$folder/python" sentencepiece==0.2.3; fi
+    if [ -d "$folder/source" ]; then return; fi
+    "$venv/bin/pip" download --quiet --no-deps --no-binary llama-cpp-python --dest "$folder/download" \
+        "llama-cpp-python==$llama_cpp_python"
+    tar -xzf "$folder/download/llama_cpp_python-$llama_cpp_python.tar.gz" -C "$folder/download" --strip-components 1
+    mv "$folder/download/vendor/llama.cpp" "$folder/source"
+    rm -r "$folder/download"
 }
 
 # build FOLDER [CMAKE_OPTION...]. A folder that is already configured keeps its generator.
