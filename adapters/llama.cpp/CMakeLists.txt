@@ -23,7 +23,7 @@ endif()
 fovea_describe_llama(${CMAKE_CURRENT_BINARY_DIR})
 
 set(sources imports.c identity.c sha256.c log.c families.c settings.c devices.c context.c footprint.c bitmap.c
-            load.c chunk.c chunk_file.c tokenize.c encode.c batch.c decode.c other_media.c)
+            server_batch.c load.c chunk.c chunk_file.c tokenize.c encode.c batch.c decode.c other_media.c)
 set(includes ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/include)
 fovea_check_syntax(${CMAKE_C_COMPILER} -std=c11 ${sources})
 if("mtmd_get_memory_usage" IN_LIST llama_cxx_functions AND NOT llama_problem)
@@ -58,3 +58,7 @@ endif()
 file(MAKE_DIRECTORY ${python_folder})
 file(CREATE_LINK ../libfovea-mtmd.so ${python_folder}/libmtmd.so SYMBOLIC)
 file(CREATE_LINK ${llama_libraries} ${python_folder}/built-for SYMBOLIC)
+
+if(FOVEA_TESTS)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/llama tests)
+endif()

@@ -1,5 +1,7 @@
 # Finds a llama.cpp and reads what its libmtmd looks like. A failure is left in llama_problem.
 
+set(llama_library_names mtmd llama ggml-base)
+
 function(first_folder_with file result)
   set(${result} "" PARENT_SCOPE)
   foreach(folder ${ARGN})
@@ -89,7 +91,7 @@ function(fovea_describe_llama folder)
     endif()
   endforeach()
 
-  foreach(library llama mtmd ggml-base)
+  foreach(library ${llama_library_names})
     file(SHA256 ${llama_libraries}/lib${library}.so digest)
     string(APPEND digests " {\"lib${library}.so\", \"${digest}\"},")
     list(APPEND watched ${llama_libraries}/lib${library}.so)

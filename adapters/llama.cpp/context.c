@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "log.h"
+#include "server_batch.h"
 #include "settings.h"
 
 #define DEFAULT_BATCH_TOKENS 1024
@@ -58,6 +59,24 @@ static bool holds_audio_encoder(const fovea_model_info *info) {
     return held;
 }
 
+static bool is_pair(const fovea_model_info *info, const struct llama_model *text) {
+    const int wanted = fv.llama_model_n_embd_inp(text);
+    return info->row_width == wanted ||
+           FV_FAILED(false,
+                     "%s gives rows of %d values, and the text model reads rows of %d: they are not a pair",
+                     info->path, info->row_width, wanted);
+}
+
+/* The families that read a picture at once give every picture the same number of tokens. */
+static bool fits_batch(const fovea_model *model) {
+    fovea_grid grid;
+    if (!fv_prompt_style_of(fv.fovea_model_describe(model)->family)->non_causal ||
+        fv.fovea_model_grid(model, 1, 1, &grid, NULL) != FOVEA_OK)
+        return true;
+    return grid.tokens <= fv_server_batch_limit() ||
+           FV_FAILED(false, FV_BATCH_TOO_SMALL, (size_t)grid.tokens);
+}
+
 /* Before any weights are loaded. */
 static bool suits_text_model(const char *name, const fovea_settings *settings,
                              const struct llama_model *text) {
@@ -65,12 +84,8 @@ static bool suits_text_model(const char *name, const fovea_settings *settings,
     if (!model)
         return false;
     const fovea_model_info *info = fv.fovea_model_describe(model);
-    const int wanted = fv.llama_model_n_embd_inp(text);
-    const bool suits = info->row_width == wanted;
-    if (!suits)
-        fv_log_error("%s gives rows of %d values, and the text model reads rows of %d: they are not a pair",
-                     name, info->row_width, wanted);
-    else if (holds_audio_encoder(info))
+    const bool suits = is_pair(info, text) && fits_batch(model);
+    if (suits && holds_audio_encoder(info))
         fv_announce("%s also hears audio, which fovea does not; for audio, " FV_WITHOUT_FOVEA, name);
     fv.fovea_model_close(model);
     return suits;

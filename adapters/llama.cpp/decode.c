@@ -103,8 +103,7 @@ static int32_t decode(feed *self, llama_pos *end) {
         return FV_FAILED(1, "the batch size must be positive");
     const bool non_causal = mtmd_decode_use_non_causal(self->context, self->chunk);
     if (non_causal && total > least(step, fv.llama_n_ubatch(self->engine)))
-        return FV_FAILED(
-            1, "this model reads a picture's %zu tokens at once; set -b and -ub to at least that", total);
+        return FV_FAILED(1, FV_BATCH_TOO_SMALL, total);
     if (non_causal)
         fv.llama_set_causal_attn(self->engine, false);
     const int32_t result = decode_slices(self, total, step);

@@ -1,6 +1,7 @@
 #include "imports.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
 #include <stdio.h>
@@ -37,6 +38,10 @@ static void import_fovea(void) {
     if (!dladdr(&fv, &self) || !realpath(self.dli_fname, own))
         fv_give_up("cannot find the folder of libfovea-mtmd.so");
     snprintf(path, sizeof path, "%.*s/libfovea.so.0", (int)(strrchr(own, '/') - own), own);
+    /* dlopen would expand $LIB and the like. The descriptor stays open, so that no other library gets its
+     * name. */
+    if (strchr(path, '$'))
+        snprintf(path, sizeof path, "/proc/self/fd/%d", open(path, O_RDONLY | O_CLOEXEC));
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         fv_give_up("cannot load libfovea: %s", dlerror());

@@ -7,6 +7,7 @@
 
 #define FV_FORMAT(index) __attribute__((format(printf, index, (index) + 1)))
 #define FV_WITHOUT_FOVEA "run without fovea to use llama.cpp's own encoder"
+#define FV_BATCH_TOO_SMALL "this model reads a picture's %zu tokens at once; set -b and -ub to at least that"
 
 /* Straight to stderr, whatever the program's log level. */
 void fv_announce(const char *format, ...) FV_FORMAT(1);

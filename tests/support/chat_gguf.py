@@ -1,0 +1,75 @@
+"""Writes the language model of a transformers model as a GGUF file, with a tokenizer of single bytes."""
+
+import string
+from pathlib import Path
+from typing import Any
+
+import gguf
+import tokenizers
+import transformers
+
+from support import mmproj
+
+MARKERS = ["<|vision_start|>", "<|vision_end|>", "<start_of_image>", "<end_of_image>"]
+MARKERS += ["<fake_token_around_image>", "<global-img>", "<end_of_utterance>"]
+CONTROL_TOKENS = ["<unk>", "<s>", "</s>", "<image>", "<video>", *MARKERS]
+TOKENS = CONTROL_TOKENS + [f"<0x{byte:02X}>" for byte in range(256)]
+LETTERS = [len(CONTROL_TOKENS) + ord(letter) for letter in string.ascii_letters]
+TEMPLATE = (
+    "{% for message in messages %}{{ message.role }}:{{ message.content }};{% endfor %}"
+    "{% if add_generation_prompt %}assistant:{% endif %}"
+)
+
+
+def prompt(content: str) -> str:
+    """What TEMPLATE and the tokenizer make of one message."""
+    return f"<s>user:{content};assistant:"
+
+
+def tokenizer(**named_tokens: str) -> Any:
+    vocabulary = {token: index for index, token in enumerate(TOKENS)}
+    core = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    core.normalizer = tokenizers.normalizers.Replace(" ", "\u2581")
+    core.add_special_tokens(CONTROL_TOKENS)
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", pad_token="<unk>", extra_special_tokens=named_tokens
+    )
+
+
+def _add_tokenizer(writer: Any) -> None:
+    writer.add_tokenizer_model("llama")
+    writer.add_token_list(TOKENS)
+    writer.add_token_types([gguf.TokenType.CONTROL] * len(CONTROL_TOKENS) + [gguf.TokenType.BYTE] * 256)
+    writer.add_add_space_prefix(False)
+    writer.add_chat_template(TEMPLATE)
+
+
+def _add_shape(writer: Any, config: Any) -> None:
+    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
+    writer.add_context_length(4096)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_block_count(config.num_hidden_layers)
+    writer.add_feed_forward_length(config.intermediate_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(rope["rope_theta"])
+    if "mrope_section" in rope:
+        writer.add_rope_dimension_sections([*rope["mrope_section"], 0])
+
+
+def write(model: Any, architecture: str, path: Path) -> Path:
+    text = model.get_decoder()
+    writer = gguf.GGUFWriter(path, architecture)
+    _add_shape(writer, text.config)
+    _add_tokenizer(writer)
+    if deepstack := getattr(model.config.vision_config, "deepstack_visual_indexes", None):
+        writer.add_num_deepstack_layers(len(deepstack))
+    known = {name: key for key, name in gguf.MODEL_ARCH_NAMES.items()}
+    names = gguf.get_tensor_name_map(known[architecture], text.config.num_hidden_layers)
+    tensors = {f"model.{name}": values for name, values in text.named_parameters()}
+    for name, values in (tensors | {"lm_head.weight": model.lm_head.weight}).items():
+        offset = 1 if architecture == "gemma3" and name.endswith("norm.weight") else 0
+        writer.add_tensor(names.get_name(name, try_suffixes=(".weight", ".bias")), (values + offset).numpy())
+    mmproj.finish(writer)
+    return path
