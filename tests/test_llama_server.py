@@ -130,7 +130,18 @@ def describe_with_cli(folder, *options):
     if not program.exists():
         pytest.skip("this llama.cpp has no llama-mtmd-cli")
     question = ["--image", photos.save(WIDE, folder / "wide.jpg"), "--prompt", "What?", "--predict", 6]
-    words = [*through_fovea(), program, *llama_server.EXACT, "--jinja", "--threads", 1, *question, *options]
+    words = [
+        *through_fovea(),
+        program,
+        *llama_server.EXACT,
+        "--jinja",
+        "--temp",
+        0,
+        "--threads",
+        1,
+        *question,
+        *options,
+    ]
     return commands.run(*words, env=llama_server.environment(folder))
 
 
