@@ -94,7 +94,7 @@ def test_no_command_shows_the_usage(fovea):
         ("encode -m none a.png a.png -o x.npy", "need a folder"),
         ("encode -m none - - -o out", "stdin holds one"),
         ("encode -m none a.png -o x.npy --format sve", "contradicts"),
-        ("encode -m none a.png -o out --format csv", "sve, npy or safetensors"),
+        ("encode -m none a.png -o out --format csv", "sve, npy, safetensors or vllm"),
         ("encode -m none a.png -o x.npy --thread 2", "unknown option --thread"),
         ("encode -m none a.png -o x.npy --verbose=1", "takes no value"),
         ("encode -m none a.png -o x.npy --max-tokens 16385", "0 to 16384"),

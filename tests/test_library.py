@@ -46,7 +46,7 @@ def test_a_refused_size_leaves_the_encoder_usable(use, tiny_gguf):
         ("patch_size", 5, "has shape"),
         ("hidden_act", "mish", 'activation "mish"'),
         ("layer_norm_eps", -1, "layer_norm_eps must be a positive number"),
-        ("model_type", "swin", 'unknown model family "swin"; supported: qwen3vl_merger, vit, dinov2'),
+        ("model_type", "swin", 'unknown model family "swin"; supported: qwen3vl_merger, qwen2.5vl_merger'),
     ],
 )
 def test_a_config_that_does_not_fit_is_named(use, tiny_vit, tmp_path, key, value, cause):

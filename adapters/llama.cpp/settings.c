@@ -53,6 +53,8 @@ bool fv_settings_for(const struct mtmd_context_params *params, fovea_settings *s
         return FV_FAILED(false, "%s", error.message);
     if (settings->pool != FOVEA_POOL_NONE)
         return FV_FAILED(false, "a language model reads all of a picture's rows, so pool must be none");
+    if (settings->normalize)
+        return FV_FAILED(false, "a language model reads rows at their own length, so normalize must be off");
     settle_tokens(params, default_max, settings);
     settle_device(params, settings, device);
     return true;

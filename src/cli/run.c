@@ -65,6 +65,8 @@ static fovea_status prepare(const fv_arguments *arguments, fovea_error *error) {
     FV_TRY(fv_export_settings(arguments, &settings, error));
     if (settings.pool != FOVEA_POOL_NONE)
         return FV_MISUSE(error, "a language model reads all of a picture's rows, so pool must be none");
+    if (settings.normalize)
+        return FV_MISUSE(error, "a language model reads rows at their own length, so normalize must be off");
     if (fv_argument(arguments, "verbose"))
         FV_TRY(fv_export("FOVEA_VERBOSE", "1", error));
     path adapter, python_folder;
