@@ -58,7 +58,9 @@ def on_cuda(options: argparse.Namespace, geometry: Geometry, model: Path, pictur
     peer = torch_graph.tower_milliseconds(
         geometry.shape, geometry.patches, GPU_RUNS, tiles=geometry.tiles, merger=False
     )
-    return f"CUDA {own:.2f} ms, PyTorch without the projector {peer:.2f} ({peer / own:.2f}x)"
+    pixels, grid = 3 * geometry.tiles * geometry.patches * geometry.shape.patch**2, case["grid"]
+    moving = torch_graph.transfer_milliseconds(pixels, grid["tokens"] * grid["row_width"], GPU_RUNS)
+    return f"CUDA {own:.2f} ms, PyTorch {peer:.2f} without the projector, and {moving:.2f} more for transfers"
 
 
 def main() -> None:

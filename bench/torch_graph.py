@@ -3,6 +3,7 @@
 Its input and its result stay on the card.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import median
@@ -107,3 +108,15 @@ def tower_milliseconds(
         return merge(norm(x + added).view(-1, joined)) if merger else x + added
 
     return replayed_milliseconds(work, runs)
+
+
+def transfer_milliseconds(pixel_bytes: int, values: int, runs: int) -> float:
+    """Sending a picture from ordinary memory and fetching rows into pinned memory, as fovea's tower does."""
+    pixels, rows = torch.ones(pixel_bytes, dtype=torch.uint8), torch.ones(values, device="cuda")
+    fetched, times = torch.empty(values, pin_memory=True), []
+    for _ in range(1 + runs):
+        start = time.perf_counter()
+        pixels.cuda()
+        fetched.copy_(rows)
+        times.append(1000 * (time.perf_counter() - start))
+    return median(times[1:])

@@ -48,6 +48,8 @@ def pytest_report_header() -> list[str]:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("download") and OFFLINE:
         pytest.skip("needs a download, and FOVEA_TEST_OFFLINE=1")
+    if item.get_closest_marker("large") and os.environ.get("FOVEA_TEST_LARGE") != "1":
+        pytest.skip("a large download; FOVEA_TEST_LARGE=1 runs it")
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

@@ -224,6 +224,7 @@ def published(tmp_path_factory):
 
 
 @pytest.mark.download
+@pytest.mark.large
 @pytest.mark.parametrize("way", QUICK_TARGETS, ids=lambda target: target.name)
 def test_published_siglip_matches(build, published, way, tmp_path, record_property):
     folder, picture, wanted = published

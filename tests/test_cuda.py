@@ -1,10 +1,12 @@
 """The CUDA backend beyond the accuracy tests' small towers. Without a card these are skipped."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import transformers
 
 from support import checkpoints, commands, cuda, measure, photos, vulkan
 
@@ -66,6 +68,26 @@ def test_every_budget_gives_the_resident_bytes(build, wide):
     need = vulkan.need_in_mib(commands.run(build / "fovea", *arguments, "--vram-budget", 1).stderr)
     for budget in (need, need + 15):
         assert same_bytes(encode(build, wide, SIZES, "--vram-budget", budget)[0], rows)
+
+
+@pytest.mark.parametrize("query", [300, -300])
+def test_an_offset_of_thousands_in_all_scores_changes_nothing(build, tmp_path, query):
+    """At head size 72 the softmax's reference travels in two float16 parts, and this needs both."""
+
+    def rows(bias):
+        config = transformers.ViTConfig(
+            hidden_size=144, num_hidden_layers=1, num_attention_heads=2, image_size=320
+        )
+        tower = checkpoints.seeded(transformers.ViTModel(config))
+        for name, parameter in tower.named_parameters():
+            if found := re.search(r"\.([qk])(uery|ey|_proj)\.", name):
+                parameter[0] = 0 if name.endswith("weight") else bias if found[1] == "q" else 100
+        processor = transformers.ViTImageProcessorPil(size={"height": 320, "width": 320})
+        return encode(build, checkpoints.save(tower, processor, tmp_path / str(bias)), SIZES[1:2])[0][0]
+
+    shifted, plain = rows(query), rows(0)
+    assert shifted.tobytes() != plain.tobytes()
+    measure.check(shifted, plain, measure.SEEDED)
 
 
 def test_a_result_that_is_not_finite_is_an_error(build, tmp_path):

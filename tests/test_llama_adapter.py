@@ -164,6 +164,7 @@ def test_a_folder_that_ld_preload_cannot_name(build, models, tmp_path):
         ([], 2, "name a program"),
         (["--max-tokens", "many", "--", "true"], 2, "max-tokens must be"),
         (["--pool", "mean", "--", "true"], 2, "pool must be none"),
+        (["--normalize", "--", "true"], 2, "normalize must be off"),
         (["--", "no-such-program"], 127, "cannot run no-such-program: No such file"),
         (["--", os.devnull], 126, "Permission denied"),
     ],

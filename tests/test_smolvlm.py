@@ -136,6 +136,7 @@ def published(tmp_path_factory):
 
 
 @pytest.mark.download
+@pytest.mark.large
 @pytest.mark.parametrize("way", REAL_TARGETS, ids=lambda target: target.name)
 def test_published_weights_match(build, published, way, tmp_path, record_property):
     folder, picture, wanted = published

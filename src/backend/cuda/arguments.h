@@ -111,7 +111,8 @@ typedef struct fv_cuda_delivery {
 /* A product's tiles: warpgroups, blocks of 64 rows in each, and columns. */
 // clang-format off
 #define FV_CUDA_HOPPER_TILES(X) \
-    X(2, 1, 96) X(2, 1, 128) X(2, 1, 144) X(3, 1, 128) X(3, 1, 144) X(3, 1, 176) X(2, 2, 144) X(2, 2, 176)
+    X(1, 1, 48) X(1, 1, 80) X(1, 1, 112) X(2, 1, 96) X(2, 1, 128) X(2, 1, 160) X(2, 1, 256) \
+    X(3, 1, 128) X(3, 1, 144) X(3, 1, 192) X(2, 2, 144) X(2, 2, 176)
 // clang-format on
 
 #endif

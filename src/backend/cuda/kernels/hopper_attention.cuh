@@ -1,8 +1,8 @@
 // Attention on Hopper. Each warpgroup has 64 queries, and all share the keys and values. The groups take
 // turns at the tensor cores, so that one's exponentials run beside another's products.
 //
-// A head of 72 is padded to 80 for the scores only, and only in the queries: their zeros cancel whatever
-// follows a key in shared memory.
+// A head of 72 is padded to 80 for the scores only, and the padding is put to work: there each query holds
+// its softmax's reference and every key a constant, so the product takes the reference off for free.
 #pragma once
 
 #include "pipeline.cuh"
@@ -14,7 +14,12 @@ template <int CHUNKS> struct HopperAttention {
     static constexpr int GROUPS = FV_CUDA_ATTENTION_GROUPS, KEYS = CHUNKS < 10 ? 128 : 96;
     static constexpr uint32_t QUERY_CHUNKS = (CHUNKS + 1) / 2 * 2, KEY_BYTES = CHUNKS * CORE * sizeof(half);
     static constexpr uint32_t QUERIES_BYTES = GROUP_ROWS / CORE * QUERY_CHUNKS * CORE_BYTES;
-    using Stages = Ring<BARRIER_BYTES + GROUPS * QUERIES_BYTES, 2 * KEYS * KEY_BYTES>;
+    // A reference is RADIX * high + low; beyond RADIX squared it gives an error, not a wrong row. The keys'
+    // constants lie at the end of shared memory, as far apart as the keys' own cores.
+    static constexpr bool SHIFTS = CHUNKS % 2;
+    static constexpr float RADIX = 2048;
+    static constexpr uint32_t CONSTANTS_BYTE = FV_CUDA_HOPPER_SHARED_BYTES - (SHIFTS ? KEYS * KEY_BYTES : 0);
+    using Stages = Ring<BARRIER_BYTES + GROUPS * QUERIES_BYTES, 2 * KEYS * KEY_BYTES, CONSTANTS_BYTE>;
 
     const fv_cuda_attention &a;
 
@@ -54,16 +59,44 @@ template <int CHUNKS> struct HopperAttention {
         meet_group(group);
         UNROLL for (uint32_t i = 0; i < QUERY_CHUNKS / 2; i++)
             to[(row / CORE * QUERY_CHUNKS + first_chunk + 2 * i) * CORE + row % CORE] = pieces[i];
-        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+        publish_shared();
         meet_group(group);
+    }
+
+    static DEVICE void write_constants() {
+        uint4 *constants = reinterpret_cast<uint4 *>(shared_memory + CONSTANTS_BYTE);
+        if (SHIFTS && threadIdx.x < KEYS)
+            constants[threadIdx.x / CORE * CHUNKS * CORE + threadIdx.x % CORE] = {pack(-RADIX, -1)};
+        publish_shared();
+    }
+
+    static DEVICE void write_references(const Softmax &softmax, unsigned char *queries) {
+        if (!softmax.moved)
+            return;
+        UNROLL for (int row = 0; row < 2; row++) {
+            const uint32_t core = (threadIdx.x % GROUP_THREADS / 32 * 2 + row) * QUERY_CHUNKS + CHUNKS;
+            const float reference = softmax.reference[row], high = truncf(reference / RADIX);
+            const float low = fabsf(high) <= RADIX ? reference - high * RADIX : NAN;
+            if (threadIdx.x % 4 == 0)
+                *reinterpret_cast<uint32_t *>(queries + core * CORE_BYTES + threadIdx.x % 32 * 4) =
+                    pack(high, low);
+        }
+        publish_shared();
     }
 
     static DEVICE void score(float (&scores)[KEYS / 2], uint32_t queries, uint32_t keys) {
         const uint64_t q = describe(queries, CORE_BYTES, QUERY_CHUNKS * CORE_BYTES),
                        k = describe(keys, CORE_BYTES, CHUNKS * CORE_BYTES);
         begin_products();
-        UNROLL for (uint32_t step = 0; step < QUERY_CHUNKS / 2; step++)
+        UNROLL for (uint32_t step = 0; step < CHUNKS / 2; step++) {
             multiply(scores, moved(q, step * 2 * CORE_BYTES), moved(k, step * 2 * CORE_BYTES), step);
+        }
+        if (SHIFTS) {
+            const uint32_t last = (CHUNKS - 1) * CORE_BYTES,
+                           constants = shared_address(shared_memory) + CONSTANTS_BYTE;
+            multiply(scores, moved(q, last),
+                     describe(keys + last, constants - (keys + last), CHUNKS * CORE_BYTES), true);
+        }
         commit_products();
     }
 
@@ -97,6 +130,8 @@ template <int CHUNKS> struct HopperAttention {
         pin(scores);
         Softmax::mask(scores, tile.y % CORE, left);
         softmax.weigh(scores);
+        if (SHIFTS)
+            write_references(softmax, queries);
         pack_weights(scores, weights);
         uint32_t before = ring.address();
         ring.advance();
@@ -110,7 +145,7 @@ template <int CHUNKS> struct HopperAttention {
             await_products<1>();
             pin(scores);
             Softmax::mask(scores, -CORE, left);
-            softmax.weigh(scores);
+            softmax.weigh<SHIFTS>(scores);
             pin(scores);
             // Waiting here also keeps the assembler from moving the next wait above the exponentials.
             const Stages present = ring;
@@ -122,6 +157,8 @@ template <int CHUNKS> struct HopperAttention {
             present.release_previous();
             before = present.address();
             softmax.rescale(out);
+            if (SHIFTS)
+                write_references(softmax, queries);
             pack_weights(scores, weights);
         }
         mix(out, weights, before);
@@ -143,6 +180,7 @@ template <int CHUNKS> struct HopperAttention {
     }
 
     DEVICE void run() const {
+        write_constants();
         share_out_work<Stages, GROUPS>([&] { feed(); }, [&](int group) { consume(group); });
     }
 };

@@ -9,7 +9,12 @@ constexpr uint32_t BARRIER_BYTES = 2 * MOST_STAGES * sizeof(uint64_t);
 
 // What a consuming thread has once the feeding warpgroup has given up its registers.
 __host__ __device__ constexpr int group_registers(int groups) {
-    return groups == 2 ? 240 : 160;
+    return groups <= 2 ? 240 : 160;
+}
+
+// Between ordinary writes to shared memory and a barrier after which wgmma or the copy engine reads it.
+DEVICE void publish_shared() {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 // Hardware barriers: 0 is the block's, then one within each group, then one for each group's turn.
@@ -23,9 +28,10 @@ DEVICE void give_turn(int group) {
     asm volatile("bar.arrive %0, %1;" ::"r"(4 + group), "n"(2 * GROUP_THREADS) : "memory");
 }
 
-// Its barriers come first in shared memory, and its stages start at FIRST_BYTE.
-template <uint32_t FIRST_BYTE, uint32_t STAGE_BYTES> struct Ring {
-    static constexpr uint32_t ROOM = (FV_CUDA_HOPPER_SHARED_BYTES - FIRST_BYTE) / STAGE_BYTES;
+// Its barriers come first in shared memory, and its stages lie between FIRST_BYTE and END_BYTE.
+template <uint32_t FIRST_BYTE, uint32_t STAGE_BYTES, uint32_t END_BYTE = FV_CUDA_HOPPER_SHARED_BYTES>
+struct Ring {
+    static constexpr uint32_t ROOM = (END_BYTE - FIRST_BYTE) / STAGE_BYTES;
     static constexpr uint32_t STAGES = ROOM < MOST_STAGES ? ROOM : MOST_STAGES;
     uint32_t stage = 0, lap = 0;
 
@@ -37,7 +43,7 @@ template <uint32_t FIRST_BYTE, uint32_t STAGE_BYTES> struct Ring {
             asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(filled(threadIdx.x)));
             asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(emptied(threadIdx.x)),
                          "r"(consuming_warps));
-            asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+            publish_shared();
         }
         __syncthreads();
     }
@@ -93,11 +99,13 @@ DEVICE void share_out_work(Feed feed, Consume consume) {
     const int group =
         __shfl_sync(ALL_LANES, threadIdx.x / GROUP_THREADS, 0); // so the compiler knows it uniform
     if (group == GROUPS) {
-        asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 24 : 32));
+        if (GROUPS > 1)
+            asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 24 : 32));
         if (threadIdx.x % GROUP_THREADS == 0)
             feed();
     } else {
-        asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(group_registers(GROUPS)));
+        if (GROUPS > 1)
+            asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(group_registers(GROUPS)));
         consume(group);
     }
 }

@@ -27,23 +27,30 @@ struct Softmax {
         }
     }
 
-    template <int COUNT> DEVICE void weigh(float (&scores)[COUNT]) {
+    // With SHIFTED, the reference has been taken off the scores already. It is always a whole number.
+    template <bool SHIFTED = false, int COUNT> DEVICE void weigh(float (&scores)[COUNT]) {
         float peaks[4] = {scores[0], scores[1], scores[2], scores[3]};
         UNROLL for (int i = 4; i < COUNT; i++) peaks[i % 4] = fmaxf(peaks[i % 4], scores[i]);
         float peak[2] = {fmaxf(peaks[0], peaks[1]), fmaxf(peaks[2], peaks[3])};
-        moved = __any_sync(ALL_LANES, peak[0] - reference[0] > HIGHEST || peak[1] - reference[1] > HIGHEST);
+        const auto shifted = [&](float score, int row) { return SHIFTED ? score : score - reference[row]; };
+        moved = __any_sync(ALL_LANES, shifted(peak[0], 0) > HIGHEST || shifted(peak[1], 1) > HIGHEST);
         if (moved) {
             UNROLL for (int row = 0; row < 2; row++) {
                 peak[row] = fmaxf(peak[row], __shfl_xor_sync(ALL_LANES, peak[row], 1));
                 peak[row] = fmaxf(peak[row], __shfl_xor_sync(ALL_LANES, peak[row], 2));
-                const float next = fmaxf(reference[row], peak[row] - PEAK_AT);
+                const float next =
+                    fmaxf(reference[row], ceilf(peak[row] - PEAK_AT) + (SHIFTED ? reference[row] : 0));
+                UNROLL for (int i = 2 * row; SHIFTED && i < COUNT; i += 4) {
+                    scores[i] -= next - reference[row];
+                    scores[i + 1] -= next - reference[row];
+                }
                 fade[row] = quick_exp2(reference[row] - next);
                 reference[row] = next;
                 total[row] *= fade[row];
             }
         }
         UNROLL for (int i = 0; i < COUNT; i++) {
-            scores[i] = quick_exp2(scores[i] - reference[i % 4 / 2]);
+            scores[i] = quick_exp2(shifted(scores[i], i % 4 / 2));
             total[i % 4 / 2] += scores[i];
         }
     }

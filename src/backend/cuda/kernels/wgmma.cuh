@@ -31,21 +31,31 @@ template <int COUNT> DEVICE void pin(float (&values)[COUNT]) {
 // clang-format off
 #define FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
 #define EIGHT(i) FOUR(i), FOUR(i + 4)
-#define SUMS_64 EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24)
+#define SUMS_48 EIGHT(0), EIGHT(8), EIGHT(16)
+#define SUMS_64 SUMS_48, EIGHT(24)
 #define SUMS_72 SUMS_64, FOUR(32)
 #define SUMS_80 SUMS_72, FOUR(36)
 #define SUMS_96 SUMS_80, EIGHT(40)
-#define SUMS_128 SUMS_96, EIGHT(48), EIGHT(56)
+#define SUMS_112 SUMS_96, EIGHT(48)
+#define SUMS_128 SUMS_112, EIGHT(56)
 #define SUMS_144 SUMS_128, EIGHT(64)
-#define SUMS_176 SUMS_144, EIGHT(72), EIGHT(80)
+#define SUMS_160 SUMS_144, EIGHT(72)
+#define SUMS_176 SUMS_160, EIGHT(80)
+#define SUMS_192 SUMS_176, EIGHT(88)
+#define SUMS_256 SUMS_192, EIGHT(96), EIGHT(104), EIGHT(112), EIGHT(120)
 #define TEN(t) "%" #t "0,%" #t "1,%" #t "2,%" #t "3,%" #t "4,%" #t "5,%" #t "6,%" #t "7,%" #t "8,%" #t "9"
-#define NAMES_64 TEN() "," TEN(1) "," TEN(2) ",%30,%31"
+#define NAMES_48 TEN() "," TEN(1) ",%20,%21,%22,%23"
+#define NAMES_64 NAMES_48 ",%24,%25,%26,%27,%28,%29,%30,%31"
 #define NAMES_72 NAMES_64 ",%32,%33,%34,%35"
 #define NAMES_80 NAMES_72 ",%36,%37,%38,%39"
 #define NAMES_96 NAMES_80 ",%40,%41,%42,%43,%44,%45,%46,%47"
-#define NAMES_128 NAMES_96 ",%48,%49," TEN(5) ",%60,%61,%62,%63"
+#define NAMES_112 NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55"
+#define NAMES_128 NAMES_112 ",%56,%57,%58,%59,%60,%61,%62,%63"
 #define NAMES_144 NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71"
-#define NAMES_176 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79,%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_160 NAMES_144 ",%72,%73,%74,%75,%76,%77,%78,%79"
+#define NAMES_176 NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87"
+#define NAMES_192 NAMES_176 ",%88,%89,%90,%91,%92,%93,%94,%95"
+#define NAMES_256 NAMES_192 ",%96,%97,%98,%99," TEN(10) "," TEN(11) ",%120,%121,%122,%123,%124,%125,%126,%127"
 
 #define WGMMA(N, operands, adds, options) \
     "{.reg .pred p; setp.ne.b32 p, " adds ", 0; wgmma.mma_async.sync.aligned.m64n" #N "k16.f32.f16.f16 {" \
@@ -56,10 +66,16 @@ template <int COUNT> DEVICE void pin(float (&values)[COUNT]) {
     DEVICE void multiply(float (&d)[N / 2], uint64_t a, uint64_t b, int add) { \
         asm volatile(WGMMA(N, operands, adds, "0, 0") : SUMS_##N : "l"(a), "l"(b), "r"(add)); \
     }
+FROM_SHARED(48, "%24, %25", "%26")
+FROM_SHARED(80, "%40, %41", "%42")
 FROM_SHARED(96, "%48, %49", "%50")
+FROM_SHARED(112, "%56, %57", "%58")
 FROM_SHARED(128, "%64, %65", "%66")
 FROM_SHARED(144, "%72, %73", "%74")
+FROM_SHARED(160, "%80, %81", "%82")
 FROM_SHARED(176, "%88, %89", "%90")
+FROM_SHARED(192, "%96, %97", "%98")
+FROM_SHARED(256, "%128, %129", "%130")
 
 // The left operand in registers, and the right with the depth down its columns.
 #define FROM_REGISTERS(N, operands, adds) \
