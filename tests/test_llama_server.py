@@ -79,6 +79,12 @@ def test_answers_as_transformers(qwen, server, parts, record_property):
     assert encodes(server) - before == sum(not isinstance(part, str) for part in parts)
 
 
+def test_a_large_picture_is_decoded_again(tmp_path):
+    model, parts = chat_model("gemma3", tmp_path), [photos.photo("coffee", (2500, 1700)), "What is this?"]
+    with started(tmp_path, through_fovea(), *model.options) as server:
+        check(model, parts, server.ask(parts))
+
+
 def test_pictures_split_across_batches(qwen, tmp_path):
     with started(tmp_path, through_fovea(), *qwen.options, "-b", 37, "-ub", 32) as server:
         check(qwen, TWO, server.ask(TWO))
@@ -223,6 +229,8 @@ def test_a_picture_read_at_once_must_fit_a_micro_batch(tmp_path, gguf_package):
     at_the_start = commands.run(*words, env=llama_server.environment(tmp_path))
     assert at_the_start.returncode == 1
     assert message in at_the_start.stderr
+    spelled = ["--ubatch_size" if word == "-ub" else word for word in words]
+    assert message in commands.run(*spelled, env=llama_server.environment(tmp_path)).stderr
     at_the_picture = describe_with_cli(tmp_path, *options)
     assert at_the_picture.returncode == 1
     assert message in at_the_picture.stderr

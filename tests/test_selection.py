@@ -151,8 +151,12 @@ def test_a_broken_vulkan_driver_leaves_the_cpu(encode, fault, words):
     assert f"the Vulkan driver {words}" in encode("--device", "gpu", status=3, **broken)
 
 
-def test_a_broken_cuda_driver_leaves_vulkan(encode, spy):
-    encode(CARDS=TWINS, env={"MOCK_CUDA": "crash"})
+@pytest.mark.parametrize(
+    ("mock", "words"), [("MOCK_CUDA", "the CUDA driver crashed"), ("MOCK_NVML", "NVML crashed")]
+)
+def test_a_broken_nvidia_library_leaves_vulkan(encode, spy, mock, words):
+    said = encode(CARDS=TWINS, env={"MOCK_CUDA": "0000:06:00.0,61,Twin", mock: "crash"})
+    assert f"warning: {words}" in said
     assert cards_opened(spy) == [1]
 
 

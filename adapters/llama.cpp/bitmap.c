@@ -6,6 +6,8 @@
 
 #include "log.h"
 
+#define MOST_KEPT_PIXELS (4 << 20)
+
 fv_shared_picture *fv_hold_picture(fv_shared_picture *shared) {
     if (shared)
         shared->holders++;
@@ -16,6 +18,7 @@ void fv_release_picture(fv_shared_picture *shared) {
     if (!shared || --shared->holders)
         return;
     fv.fovea_picture_close(shared->picture);
+    free(shared->file);
     free(shared->tile_rows);
     free(shared);
 }
@@ -47,6 +50,17 @@ mtmd_bitmap *fv_bitmap_of(fovea_picture *picture, const unsigned char *source, s
     shared->picture = picture;
     *bitmap = (mtmd_bitmap){width, height, fv_hold_picture(shared), data, .size = size};
     return bitmap;
+}
+
+void fv_keep_file_if_large(mtmd_bitmap *bitmap) {
+    if (!bitmap || (size_t)bitmap->width * bitmap->height <= MOST_KEPT_PIXELS)
+        return;
+    fv_shared_picture *shared = bitmap->shared;
+    if (!(shared->file = malloc(bitmap->size)))
+        return;
+    memcpy(shared->file, bitmap->data, shared->file_size = bitmap->size);
+    fv.fovea_picture_close(shared->picture);
+    shared->picture = NULL;
 }
 
 mtmd_bitmap *mtmd_bitmap_init(uint32_t nx, uint32_t ny, const unsigned char *data) {

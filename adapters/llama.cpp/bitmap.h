@@ -8,7 +8,9 @@
 /* A picture, shared by its bitmap and by the chunks that outlive it. */
 typedef struct fv_shared_picture {
     atomic_int holders;
-    fovea_picture *picture;
+    fovea_picture *picture; /* NULL while only the file is kept */
+    unsigned char *file;
+    size_t file_size;
     /* The rows of all tiles, from one encode. Kept here because slots take turns between their pictures. */
     float *tile_rows;
     uint64_t encoded_by; /* the name of the context that made them */
@@ -33,5 +35,9 @@ struct mtmd_bitmap {
 
 /* Takes `picture`, also on failure, and copies the `size` bytes that it was made from. */
 mtmd_bitmap *fv_bitmap_of(fovea_picture *picture, const unsigned char *source, size_t size);
+
+/* A slot keeps its prompt's chunks, and so every picture of a chat. Of a large one this keeps only the file,
+ * which `bitmap` must have been made from. */
+void fv_keep_file_if_large(mtmd_bitmap *bitmap);
 
 #endif

@@ -36,7 +36,13 @@ static float *encode(mtmd_context *context, const mtmd_image_tokens *image) {
         return copy_of(context, shared->tile_rows, image->first, count);
     fovea_rows rows;
     fovea_error error;
-    if (fv.fovea_encode(context->encoder, shared->picture, &rows, &error) != FOVEA_OK)
+    fovea_picture *decoded = NULL;
+    const bool failed =
+        (shared->file &&
+         fv.fovea_picture_from_bytes(shared->file, shared->file_size, &decoded, &error) != FOVEA_OK) ||
+        fv.fovea_encode(context->encoder, decoded ? decoded : shared->picture, &rows, &error) != FOVEA_OK;
+    fv.fovea_picture_close(decoded);
+    if (failed)
         return FV_FAILED(NULL, "%s", error.message);
     report(context, &rows.grid);
     if (rows.grid.tile_rows) {

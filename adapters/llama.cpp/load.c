@@ -39,6 +39,7 @@ static mtmd_bitmap *from_bytes(const unsigned char *bytes, size_t size, bool siz
         fv.fovea_picture_close(picture);
     } else {
         bitmap = fv_bitmap_of(picture, bytes, size);
+        fv_keep_file_if_large(bitmap);
     }
     if (bitmap)
         mtmd_bitmap_set_id(bitmap, digest_of(bytes, size).text);

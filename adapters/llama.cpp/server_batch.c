@@ -23,6 +23,8 @@ static long given(const char *short_name, const char *long_name, const char *var
     for (bool is_value = false; getdelim(&word, &room, '\0', arguments) > 0;) {
         if (is_value)
             limit = limit_from(word);
+        for (char *bar = word; (bar = strchr(bar, '_'));) /* llama.cpp takes either */
+            *bar = '-';
         is_value = strcmp(word, short_name) == 0 || strcmp(word, long_name) == 0;
     }
     free(word);

@@ -109,6 +109,11 @@ static fovea_status open_first_that_starts(const launch *self, fv_runner **runne
                                            fovea_error *error) {
     const fv_candidate *candidate = self->choice.candidates, *last = candidate + self->choice.count - 1;
     snprintf(launched->reason, sizeof launched->reason, "%s", self->choice.reason);
+    for (size_t api = 0; self->topology.has_broken_driver && !self->choice.is_fallback &&
+                         api < FV_COUNT(self->topology.trouble);
+         api++)
+        if (self->topology.trouble[api][0])
+            fv_log(self->settings, FOVEA_LOG_WARNING, "%s", self->topology.trouble[api]);
     fv_log(self->settings, self->choice.is_fallback ? FOVEA_LOG_WARNING : FOVEA_LOG_INFO, "%s",
            launched->reason);
     for (; candidate->entry != FV_CPU_ENTRY; candidate++) {

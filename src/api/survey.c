@@ -94,7 +94,12 @@ static void ask_drivers(fovea_backend backend, fv_isolated *questions, findings 
         collect(&questions[FV_ASK_VULKAN], &found->vulkan, FOVEA_BACKEND_VULKAN, topology);
     }
     collect(&questions[FV_ASK_CUDA], &found->cuda, FOVEA_BACKEND_CUDA, topology);
-    fv_isolated_await(&questions[FV_ASK_NVML]);
+    const char *failure = fv_isolated_await(&questions[FV_ASK_NVML]);
+    if (failure && !topology->trouble[FOVEA_BACKEND_CUDA][0]) {
+        snprintf(topology->trouble[FOVEA_BACKEND_CUDA], sizeof *topology->trouble,
+                 "NVML %s, so CUDA's free memory is unknown", failure);
+        topology->has_broken_driver = true;
+    }
 }
 
 void fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topology *topology) {

@@ -109,17 +109,23 @@ def _cuda_target(name: str, kernels: str, *flags: str) -> Target:
 
 DINOV2 = "facebook/dinov2-small"
 # A software device spends its time compiling, so it gets the cases that differ in their shaders, and those
-# that stress the same shaders with other values.
+# that stress the same shaders with other values. The families, whose new steps are the same on every tier,
+# share the tiers between them.
 SOFTWARE_CASES = frozenset(
-    {"qwen25", "head_72", "head_80", "head_136", "vit", "dinov2_swiglu", "smolvlm_patch_14", DINOV2}
-    | {"gemma3", "llava_outliers", "clip", "siglip"}
-    | {"beyond_f16", "outliers_beyond_f16", "rising_scores"}
+    {"head_72", "head_136", "qwen25", "beyond_f16", "outliers_beyond_f16", "rising_scores"}
 )
+SOFTWARE_CASES_OF_TIER = {
+    1: SOFTWARE_CASES | {"qwen2", "vit", "dinov2_swiglu", "smolvlm_patch_14", "gemma3", "clip", "siglip"},
+    2: SOFTWARE_CASES | {"vit", "llava_outliers", DINOV2},
+    3: SOFTWARE_CASES,
+}
 # Budgets are whole MiB, so smaller models fit the least one without streaming.
 STREAMED_CASES = frozenset({"head_72", "head_20_wide", DINOV2, "google/vit-base-patch16-224"})
 
 TARGETS = [_cpu_target(level, precision) for level in CPU_LEVELS for precision in ("auto", "f32")]
-TARGETS += [_vulkan_target(f"vulkan{tier}-auto", tier, SOFTWARE_CASES) for tier in (1, 2, 3)]
+TARGETS += [
+    _vulkan_target(f"vulkan{tier}-auto", tier, cases) for tier, cases in SOFTWARE_CASES_OF_TIER.items()
+]
 TARGETS += [
     replace(_vulkan_target("vulkan1-f32", 1, frozenset({"head_72", "rising_scores"})), precision="f32"),
     replace(

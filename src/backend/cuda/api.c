@@ -1,5 +1,6 @@
 #include "backend/cuda/api.h"
 
+#include "base/arith.h"
 #include "base/symbol.h"
 #include "device/listing.h"
 
@@ -24,8 +25,18 @@ fovea_status fv_cuda_check(const fv_cuda_api *cu, CUresult result, const char *d
         return FOVEA_OK;
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "the GPU ran out of memory while %s", doing);
+    const bool lasts = result == CUDA_ERROR_ILLEGAL_ADDRESS || result == CUDA_ERROR_LAUNCH_TIMEOUT ||
+                       (result >= CUDA_ERROR_HARDWARE_STACK_ERROR && result <= CUDA_ERROR_LAUNCH_FAILED);
     const char *text = NULL;
     cu->cuGetErrorString(result, &text);
-    return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "CUDA error %d (%s) while %s", (int)result,
-                   text ? text : "unknown", doing);
+    return FV_FAIL(error, FOVEA_ERROR_COMPUTE, "CUDA error %d (%s) while %s%s", (int)result,
+                   text ? text : "unknown", doing, lasts ? "; the program may have to be started again" : "");
+}
+
+fovea_status fv_cuda_pin(const fv_cuda_api *cu, size_t bytes, void **memory, fovea_error *error) {
+    const CUresult result = cu->cuMemAllocHost(memory, bytes);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        return FV_FAIL(error, FOVEA_ERROR_DEVICE, "CUDA cannot pin %zu MiB of the host's memory",
+                       fv_ceil_div(bytes, FV_MIB));
+    return fv_cuda_check(cu, result, "pinning the host's memory", error);
 }

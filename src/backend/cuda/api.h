@@ -30,6 +30,8 @@ fovea_status fv_cuda_api_open(fv_cuda_api *cu, fovea_error *error);
 /* Running out of memory is FOVEA_ERROR_DEVICE, as a device without room; the rest FOVEA_ERROR_COMPUTE. */
 fovea_status fv_cuda_check(const fv_cuda_api *cu, CUresult result, const char *doing, fovea_error *error);
 
+fovea_status fv_cuda_pin(const fv_cuda_api *cu, size_t bytes, void **memory, fovea_error *error);
+
 #define CU_TRY(cu, call, doing, error) FV_TRY(fv_cuda_check(cu, (cu)->call, doing, error))
 
 #endif

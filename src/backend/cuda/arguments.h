@@ -6,7 +6,8 @@
  *     operands, weights   [slab of 64 columns, row / 8, chunk, row % 8, 8]
  *     heads               [head, row / 8, chunk, row % 8, 8]
  *
- * The rows that fill up the last core hold finite values, since attention reads whole cores.
+ * In heads and in what they are made from, the rows that fill up the last core hold finite values, since
+ * attention reads whole cores.
  *
  * So a tile of any height is one contiguous piece, and no picture size needs a tensor map of its own.
  */
@@ -17,7 +18,8 @@
 
 #define FV_CUDA_CORE 8
 #define FV_CUDA_SLAB 64
-#define FV_CUDA_THREADS 256 /* in a block, but for norms and on Hopper */
+#define FV_CUDA_THREADS 256      /* in a block, but for the next and on Hopper */
+#define FV_CUDA_ROW_THREADS 1024 /* at most, for steps that work row by row */
 /* Within 16 rows, weights are ordered so that a thread's sums are four neighbouring columns. */
 #define FV_CUDA_SHUFFLED(row) ((row) / 16 * 16 + (row) % 4 / 2 * 8 + (row) % 16 / 4 * 2 + (row) % 2)
 
@@ -106,6 +108,9 @@ typedef struct fv_cuda_delivery {
 #define FV_CUDA_GROUP_THREADS 128
 #define FV_CUDA_GROUP_ROWS 64
 #define FV_CUDA_HOPPER_SHARED_BYTES (227 * 1024)
+/* A product of one warpgroup leaves room for a block of the norm that follows to start beside it. */
+#define FV_CUDA_PRODUCT_SHARED_BYTES(groups) ((groups) == 1 ? 208 * 1024 : FV_CUDA_HOPPER_SHARED_BYTES)
+/* Attention has a kernel for each number of warpgroups up to this. All give the same bytes. */
 #define FV_CUDA_ATTENTION_GROUPS 3
 
 /* A product's tiles: warpgroups, blocks of 64 rows in each, and columns. */

@@ -14,7 +14,7 @@ typedef enum fv_cuda_style { FV_CUDA_PLAIN, FV_CUDA_MMA, FV_CUDA_WGMMA } fv_cuda
 
 typedef struct fv_cuda_step {
     fv_cuda_style style;
-    CUfunction kernels[FV_CUDA_TILE_COUNT]; /* one, or one for each tile of a product by wgmma */
+    CUfunction kernels[FV_CUDA_TILE_COUNT]; /* with wgmma, one for each tile or number of warpgroups */
     CUevent started;                        /* when profiling */
 } fv_cuda_step;
 
@@ -33,6 +33,7 @@ typedef struct fv_cuda_engine {
     CUstream compute, transfer;
     CUevent filled[FV_GPU_MAX_SLOTS], released[FV_GPU_MAX_SLOTS], ended;
     int tier, multiprocessors;
+    int hopper_heads; /* of attention by wgmma; 0 without */
     bool profile;
 
     CUdeviceptr memory, arena, constants, job; /* one allocation, and its parts */

@@ -3,7 +3,7 @@
 
 #include "backend/cuda/engine.h"
 
-#define MOST_NORM_WARPS 32
+#define MOST_NORM_WARPS (FV_CUDA_ROW_THREADS / 32)
 
 typedef struct kernel_name {
     char text[64];
@@ -38,7 +38,8 @@ static bool has_small_head(const fv_cuda_engine *engine, const fv_step *step) {
 }
 
 static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style,
-                           const fv_cuda_tile *tile) {
+                           int variant) {
+    const fv_cuda_tile *tile = &fv_cuda_tiles[variant];
     const fv_buffer *output = &engine->base.plan->buffers[step->output];
     const char *value = engine->base.layout.value_bytes == sizeof(float) ? "float" : "half";
     kernel_name name;
@@ -59,7 +60,10 @@ static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv
         return style == FV_CUDA_MMA ? NAME("linear_%s", ending_of(step, output))
                                     : NAME("linear_plain_%s_%s", ending_of(step, output), value);
     default:
-        if (style != FV_CUDA_PLAIN)
+        if (style == FV_CUDA_WGMMA)
+            return NAME("attention_%d_%d", engine->base.layout.columns[step->input].run_chunks * FV_CUDA_CORE,
+                        variant + 1);
+        if (style == FV_CUDA_MMA)
             return NAME("%s_%d", engine->base.plan->buffers[step->input].windowed ? "windows" : "attention",
                         engine->base.layout.columns[step->input].run_chunks * FV_CUDA_CORE);
         return NAME("attention_%s_%s", has_small_head(engine, step) ? "small" : "large", value);
@@ -67,8 +71,7 @@ static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv
 }
 
 static int attention_rows(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style) {
-    if (style == FV_CUDA_WGMMA)
-        return FV_CUDA_ATTENTION_GROUPS * FV_CUDA_GROUP_ROWS;
+
     if (style == FV_CUDA_MMA)
         return engine->base.plan->buffers[step->input].windowed ? FV_CUDA_WINDOW_TILE : FV_CUDA_MMA_TILE;
     return has_small_head(engine, step) ? FV_CUDA_PLAIN_TILE : FV_CUDA_THREADS / FV_CUDA_PLAIN_LARGE_LANES;
@@ -85,20 +88,24 @@ fovea_status fv_cuda_find_kernels(fv_cuda_engine *engine, fovea_error *error) {
         const fv_step *step = &engine->base.plan->steps[i];
         fv_cuda_step *own = &engine->steps[i];
         own->style = style_of(engine, step);
-        const int count =
-            step->kind == FV_STEP_LINEAR && own->style == FV_CUDA_WGMMA ? FV_CUDA_TILE_COUNT : 1;
-        for (int tile = 0; tile < count; tile++) {
+        const int variants = step->kind == FV_STEP_LINEAR ? FV_CUDA_TILE_COUNT : FV_CUDA_ATTENTION_GROUPS;
+        const int count = own->style == FV_CUDA_WGMMA ? variants : 1;
+        for (int variant = 0; variant < count; variant++) {
             CU_TRY(cu,
-                   cuModuleGetFunction(&own->kernels[tile], engine->module,
-                                       name_of(engine, step, own->style, &fv_cuda_tiles[tile]).text),
+                   cuModuleGetFunction(&own->kernels[variant], engine->module,
+                                       name_of(engine, step, own->style, variant).text),
                    doing, error);
             if (own->style == FV_CUDA_WGMMA)
                 CU_TRY(cu,
-                       cuFuncSetAttribute(own->kernels[tile], CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                       cuFuncSetAttribute(own->kernels[variant],
+                                          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                           FV_CUDA_HOPPER_SHARED_BYTES),
                        doing, error);
         }
-        if (step->kind == FV_STEP_ATTENTION)
+        const fv_buffer *output = &engine->base.plan->buffers[step->output];
+        if (step->kind == FV_STEP_ATTENTION && own->style == FV_CUDA_WGMMA)
+            engine->hopper_heads = output->width / engine->base.plan->buffers[step->input].head_size;
+        else if (step->kind == FV_STEP_ATTENTION)
             engine->inputs.tile_rows[engine->base.plan->buffers[step->input].windowed] =
                 attention_rows(engine, step, own->style);
     }

@@ -4,7 +4,10 @@
 #include "backend/cuda/engine.h"
 
 #define WARP_THREADS 32
-#define MOST_THREADS 1024
+/* Drivers reset a card that drives a screen when one kernel runs for 2 s. These take the slowest cards a
+ * tenth of that. */
+#define MOST_MMA_FLOP 2e12
+#define MOST_PLAIN_FLOP 1e11
 
 typedef struct launch {
     CUfunction kernel;
@@ -73,6 +76,7 @@ static void plan_linear(const fv_cuda_engine *engine, int index, launch *l) {
     l->kernel = engine->steps[index].kernels[tile];
     l->linear.column_tiles = (uint32_t)fv_ceil_div(l->on.columns, fv_cuda_tiles[tile].columns);
     l->x = l->linear.tiles = (uint32_t)fv_cuda_count_tiles(&fv_cuda_tiles[tile], l->on.rows, l->on.columns);
+    l->shared_bytes = FV_CUDA_PRODUCT_SHARED_BYTES(fv_cuda_tiles[tile].groups);
     l->threads = (fv_cuda_tiles[tile].groups + (size_t)1) * FV_CUDA_GROUP_THREADS;
 }
 
@@ -90,10 +94,15 @@ static void plan_attention(const fv_cuda_engine *engine, int index, launch *l) {
     };
     l->x = l->attention.tile_count;
     l->y = l->attention.heads;
-    if (engine->steps[index].style == FV_CUDA_WGMMA)
-        l->threads = (FV_CUDA_ATTENTION_GROUPS + (size_t)1) * FV_CUDA_GROUP_THREADS;
-    else if (engine->steps[index].style == FV_CUDA_MMA)
-        l->threads = (size_t)engine->inputs.tile_rows[input->windowed] * FV_CUDA_THREADS_A_QUERY;
+    const size_t queries = (size_t)engine->inputs.tile_rows[input->windowed],
+                 groups = queries / FV_CUDA_GROUP_ROWS;
+    if (engine->steps[index].style == FV_CUDA_WGMMA) {
+        l->kernel = engine->steps[index].kernels[groups - 1];
+        l->threads = (groups + 1) * FV_CUDA_GROUP_THREADS;
+        l->shared_bytes = FV_CUDA_HOPPER_SHARED_BYTES;
+    } else if (engine->steps[index].style == FV_CUDA_MMA) {
+        l->threads = queries * FV_CUDA_THREADS_A_QUERY;
+    }
 }
 
 static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *job) {
@@ -114,18 +123,20 @@ static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *j
     launch l = {engine->steps[index].kernels[0], on.padded_rows / FV_CUDA_CORE, 1, FV_CUDA_THREADS, 0, {on}};
     switch (step->kind) {
     case FV_STEP_PATCHES:
+        l.threads = FV_CUDA_ROW_THREADS;
         l.patches = (fv_cuda_patches){on, engine->job + layout->patches.offset, (uint32_t)step->patches.size,
                                       (uint32_t)job->canvas_width};
         break;
     case FV_STEP_GATHER:
+        l.threads = FV_CUDA_ROW_THREADS;
         l.gather = (fv_cuda_gather){on, engine->job + layout->taps.offset, (uint32_t)step->gather.taps};
         break;
     case FV_STEP_NORM:
         l.norm = (fv_cuda_norm){on, (uint32_t)step->norm.span, output->kind == FV_BUFFER_FLOAT,
                                 step->norm.rms, step->norm.epsilon};
         l.y = (size_t)(output->width / step->norm.span);
-        l.threads =
-            FV_MIN(fv_ceil_div(step->norm.span, FV_CUDA_NORM_WARP_COLUMNS) * WARP_THREADS, MOST_THREADS);
+        l.threads = FV_MIN(fv_ceil_div(step->norm.span, FV_CUDA_NORM_WARP_COLUMNS) * WARP_THREADS,
+                           FV_CUDA_ROW_THREADS);
         l.shared_bytes =
             FV_MIN(2 * (size_t)step->norm.span, 2 * l.threads / WARP_THREADS * FV_CUDA_NORM_WARP_COLUMNS) *
             sizeof(float);
@@ -159,13 +170,28 @@ static fovea_status start(const fv_cuda_engine *engine, launch *l, bool eager, f
                          "starting a kernel", error);
 }
 
+/* Attention alone grows with the square of the picture. Every kernel awaits the one before, so the last part
+ * ends last. */
+static fovea_status start_in_parts(const fv_cuda_engine *engine, int index, const fv_job *job, launch l,
+                                   bool eager, fovea_error *error) {
+    const fv_plan *plan = engine->base.plan;
+    const double most = engine->steps[index].style == FV_CUDA_MMA ? MOST_MMA_FLOP : MOST_PLAIN_FLOP;
+    const size_t part = fv_ceil_div(l.x, 1 + (size_t)(fv_step_flop(plan, &plan->steps[index], job) / most));
+    for (size_t left = l.x; left; left -= l.x, l.attention.tiles += l.x * FV_GPU_QUAD_BYTES) {
+        l.x = FV_MIN(part, left);
+        FV_TRY(start(engine, &l, eager, error));
+    }
+    return FOVEA_OK;
+}
+
 fovea_status fv_cuda_launch(const fv_cuda_engine *engine, int index, const fv_job *job, bool eager,
                             fovea_error *error) {
     launch l = plan_step(engine, index, job);
     if (engine->steps[index].style == FV_CUDA_WGMMA) { /* its blocks stay, and walk the tiles themselves */
         l.x = FV_MIN(l.x * l.y, (size_t)engine->multiprocessors);
         l.y = 1;
-        l.shared_bytes = FV_CUDA_HOPPER_SHARED_BYTES;
+    } else if (engine->base.plan->steps[index].kind == FV_STEP_ATTENTION) {
+        return start_in_parts(engine, index, job, l, eager, error);
     }
     return start(engine, &l, eager, error);
 }

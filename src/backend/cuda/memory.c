@@ -74,8 +74,7 @@ fovea_status fv_cuda_allocate(fv_cuda_engine *engine, const fovea_settings *sett
     CU_TRY(cu, cuMemsetD8Async(engine->memory, 0, engine->base.allocated, engine->transfer),
            "clearing its memory", error);
 
-    CU_TRY(cu, cuMemAllocHost(&engine->pinned, place_on_host(engine, NULL)), "allocating for it on the host",
-           error);
+    FV_TRY(fv_cuda_pin(cu, place_on_host(engine, NULL), &engine->pinned, error));
     place_on_host(engine, engine->pinned);
     engine->base.result = (const void *)engine->result;
     return FOVEA_OK;

@@ -51,6 +51,10 @@ static fovea_status send_inputs(fv_cuda_engine *engine, const fv_job *job, const
                cuMemcpyHtoDAsync(engine->job + engine->base.layout.canvas.offset, canvas,
                                  fv_gpu_canvas_bytes(job), engine->compute),
                doing, error);
+    if (engine->hopper_heads)
+        inputs->tile_rows[0] =
+            FV_CUDA_GROUP_ROWS * fv_cuda_best_attention_groups(fv_segments_of(job, false),
+                                                               engine->hopper_heads, engine->multiprocessors);
     fv_gpu_stage(inputs, &engine->base.layout, job, direct ? NULL : canvas, engine->base.pool);
     for (const fv_gpu_range *range = inputs->changed; range < inputs->changed + inputs->changed_count;
          range++)

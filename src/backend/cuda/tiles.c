@@ -38,3 +38,20 @@ int fv_cuda_best_tile(size_t rows, size_t columns, size_t slabs, int multiproces
             best = i;
     return best;
 }
+
+int fv_cuda_best_attention_groups(fv_segments segments, int heads, int multiprocessors) {
+    static const size_t cycles_a_step[FV_CUDA_ATTENTION_GROUPS + 1] = {0, 1400, 1900, 2400};
+    int best = 0;
+    size_t least = SIZE_MAX;
+    for (int groups = FV_CUDA_ATTENTION_GROUPS; groups > 0; groups--) {
+        size_t tiles = 0;
+        for (const fv_segment *segment = segments.begin; segment != segments.end; segment++)
+            tiles += fv_ceil_div(segment->rows, (size_t)groups * FV_CUDA_GROUP_ROWS);
+        const size_t time = fv_ceil_div(tiles * heads, multiprocessors) * cycles_a_step[groups];
+        if (time < least) {
+            least = time;
+            best = groups;
+        }
+    }
+    return best;
+}

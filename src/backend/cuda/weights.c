@@ -31,7 +31,7 @@ static fovea_status pack_groups(fv_cuda_engine *engine, fv_gpu_packer *packer, v
     const fv_gpu_layout *layout = &engine->base.layout;
     const char *doing = "loading the weights";
     FV_TRY(fv_gpu_packer_open(packer, error));
-    CU_TRY(cu, cuMemAllocHost(staging, 2 * layout->largest_group), "allocating for it on the host", error);
+    FV_TRY(fv_cuda_pin(cu, 2 * layout->largest_group, staging, error));
     for (int i = 0, half = 0; i < layout->group_count; i++) {
         const fv_gpu_group *group = &layout->groups[i];
         if (group->streamed) {

@@ -9,9 +9,9 @@
 #include "softmax.cuh"
 #include "wgmma.cuh"
 
-template <int CHUNKS> struct HopperAttention {
+template <int CHUNKS, int GROUPS> struct HopperAttention {
     // A head of 80 leaves too few registers for 128 keys.
-    static constexpr int GROUPS = FV_CUDA_ATTENTION_GROUPS, KEYS = CHUNKS < 10 ? 128 : 96;
+    static constexpr int KEYS = CHUNKS < 10 ? 128 : 96;
     static constexpr uint32_t QUERY_CHUNKS = (CHUNKS + 1) / 2 * 2, KEY_BYTES = CHUNKS * CORE * sizeof(half);
     static constexpr uint32_t QUERIES_BYTES = GROUP_ROWS / CORE * QUERY_CHUNKS * CORE_BYTES;
     // A reference is RADIX * high + low; beyond RADIX squared it gives an error, not a wrong row. The keys'
@@ -108,7 +108,14 @@ template <int CHUNKS> struct HopperAttention {
         commit_products();
     }
 
-    static DEVICE void end_turn(int group) { give_turn(group + 1 == GROUPS ? 0 : group + 1); }
+    static DEVICE void begin_turn(int group) {
+        if (GROUPS > 1)
+            await_turn(group);
+    }
+    static DEVICE void end_turn(int group) {
+        if (GROUPS > 1)
+            give_turn(group + 1 == GROUPS ? 0 : group + 1);
+    }
 
     // While one tile's scores are weighed, the tile before is still being mixed.
     DEVICE void attend(Stages &ring, int group, uint32_t work) const {
@@ -123,7 +130,7 @@ template <int CHUNKS> struct HopperAttention {
         uint32_t weights[KEYS / 4];
         int left = end - (tile.y & -CORE);
         ring.await_filled();
-        await_turn(group);
+        begin_turn(group);
         score(scores, shared_address(queries), ring.address());
         end_turn(group);
         await_products<0>();
@@ -138,7 +145,7 @@ template <int CHUNKS> struct HopperAttention {
         if (left > KEYS)
             ring.await_filled();
         ROLLED while ((left -= KEYS) > 0) {
-            await_turn(group);
+            begin_turn(group);
             score(scores, shared_address(queries), ring.address());
             mix(out, weights, before);
             end_turn(group);
@@ -176,7 +183,7 @@ template <int CHUNKS> struct HopperAttention {
         for (uint32_t work = blockIdx.x; work < a.tile_count * a.heads; work += gridDim.x)
             attend(ring, group, work);
         if (group == 0)
-            await_turn(group); // the last that was given
+            begin_turn(group); // the last that was given
     }
 
     DEVICE void run() const {

@@ -13,7 +13,8 @@ template <int GROUPS, int BLOCKS, int COLUMNS> struct HopperProduct {
     // The ending fetches as far ahead as the registers beside the sums allow, during the last slabs.
     static constexpr int SPARE_RUNS = (group_registers(GROUPS) - 48 - BLOCKS * COLUMNS / 2) / (8 * BLOCKS);
     static constexpr int AHEAD = SPARE_RUNS < COLUMNS / 16 ? SPARE_RUNS : COLUMNS / 16, LAST_SLABS = 8;
-    using Stages = Ring<BARRIER_BYTES + GROUPS * AFFINE_BYTES, (ROWS + COLUMNS) * ROW_BYTES>;
+    using Stages = Ring<BARRIER_BYTES + GROUPS * AFFINE_BYTES, (ROWS + COLUMNS) * ROW_BYTES,
+                        FV_CUDA_PRODUCT_SHARED_BYTES(GROUPS)>;
 
     const fv_cuda_linear &a;
 

@@ -6,7 +6,7 @@
 #define ARGUMENTS(kind) const __grid_constant__ fv_cuda_##kind a
 
 // clang-format off
-KERNEL(FV_CUDA_THREADS) gather(ARGUMENTS(gather)) { gather_rows(a); }
+KERNEL(FV_CUDA_ROW_THREADS) gather(ARGUMENTS(gather)) { gather_rows(a); }
 KERNEL(FV_CUDA_THREADS) pool(ARGUMENTS(pool)) { pool_rows(a); }
 KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
 
@@ -15,9 +15,9 @@ KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
         multiply_plain<Value, to_##ending<Value, false>>(a); \
     }
 #define FOR_VALUE(Value) \
-    KERNEL(FV_CUDA_THREADS) patches_##Value(ARGUMENTS(patches)) { cut_patches<Value>(a); } \
-    KERNEL(1024) norm_quick_##Value(ARGUMENTS(norm)) { normalise<Value, true>(a); } \
-    KERNEL(1024) norm_any_##Value(ARGUMENTS(norm)) { normalise<Value, false>(a); } \
+    KERNEL(FV_CUDA_ROW_THREADS) patches_##Value(ARGUMENTS(patches)) { cut_patches<Value>(a); } \
+    KERNEL(FV_CUDA_ROW_THREADS) norm_quick_##Value(ARGUMENTS(norm)) { normalise<Value, true>(a); } \
+    KERNEL(FV_CUDA_ROW_THREADS) norm_any_##Value(ARGUMENTS(norm)) { normalise<Value, false>(a); } \
     KERNEL(FV_CUDA_THREADS) attention_small_##Value(ARGUMENTS(attention)) { \
         attend_plain<Value, 4, FV_CUDA_PLAIN_SMALL_HEAD / 16>(a); \
     } \
@@ -38,10 +38,11 @@ FV_CUDA_ENDINGS(PLAIN_LINEAR, float)
 #define TILE(...) FV_CUDA_ENDINGS(LINEAR, __VA_ARGS__)
 FV_CUDA_HOPPER_TILES(TILE)
 
-#define ATTENTION(size) \
-    KERNEL((FV_CUDA_ATTENTION_GROUPS + 1) * GROUP_THREADS, 1) attention_##size(ARGUMENTS(attention)) { \
-        HopperAttention<size / CORE>{a}.run(); \
+#define ATTENTION_BY(size, groups) \
+    KERNEL((groups + 1) * GROUP_THREADS, 1) attention_##size##_##groups(ARGUMENTS(attention)) { \
+        HopperAttention<size / CORE, groups>{a}.run(); \
     }
+#define ATTENTION(size) ATTENTION_BY(size, 1) ATTENTION_BY(size, 2) ATTENTION_BY(size, 3)
 #elif defined(__CUDA_ARCH__)
 #define LINEAR(ending, blocks) \
     KERNEL(MMA_THREADS, blocks) linear_##ending(ARGUMENTS(linear)) { multiply_mma<to_##ending<half, true>>(a); }

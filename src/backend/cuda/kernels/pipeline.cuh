@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-constexpr int GROUP_THREADS = FV_CUDA_GROUP_THREADS, GROUP_ROWS = FV_CUDA_GROUP_ROWS, MOST_STAGES = 8;
+constexpr int GROUP_THREADS = FV_CUDA_GROUP_THREADS, GROUP_ROWS = FV_CUDA_GROUP_ROWS, MOST_STAGES = 16;
 
 constexpr uint32_t BARRIER_BYTES = 2 * MOST_STAGES * sizeof(uint64_t);
 

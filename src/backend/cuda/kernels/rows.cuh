@@ -55,8 +55,9 @@ DEVICE void gather_rows(const fv_cuda_gather &a) {
         float4 sum = {};
         for (uint32_t i = 0; i < a.tap_count; i++) {
             const int2 tap = pointer<const int2>(a.taps)[own.row * a.tap_count + i];
-            const float4 x = load_four(pointer<const float>(a.on.constants) + tap.x * table_width + column);
             const float weight = __int_as_float(tap.y);
+            const float4 x =
+                load_if(weight != 0, pointer<const float>(a.on.constants) + tap.x * table_width + column, {});
             sum = {fmaf(weight, x.x, sum.x), fmaf(weight, x.y, sum.y), fmaf(weight, x.z, sum.z),
                    fmaf(weight, x.w, sum.w)};
         }
