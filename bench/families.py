@@ -24,7 +24,7 @@ def seconds(command: list[str], picture: Path, runs: int) -> float:
 
 def on_cpu(options: argparse.Namespace, geometry: Geometry, model: Path, picture: Path) -> str:
     common = ["--mmproj", str(model), "--threads", str(options.threads)]
-    own = seconds([str(options.build.resolve() / "fovea"), "worker", *common], picture, 2)
+    own = seconds([str(options.build.resolve() / "fovea"), "worker", *common], picture, options.runs)
     if not geometry.keys:
         return f"CPU {own:.2f} s"
     text = text_gguf.write(QwenTower(output=geometry.shape.output), model.with_name("text.gguf"))
@@ -34,9 +34,9 @@ def on_cpu(options: argparse.Namespace, geometry: Geometry, model: Path, picture
         "--model",
         str(text),
     ]
-    on, off = (seconds([*llama, "--flash-attn", flash], picture, 1) for flash in ("on", "off"))
-    ratio = min(on, off) / own
-    return f"CPU {own:.2f} s, llama.cpp {on:.2f} with flash attention and {off:.2f} without ({ratio:.1f}x)"
+    peer = {flash: seconds([*llama, "--flash-attn", flash], picture, options.runs) for flash in options.flash}
+    times = ", ".join(f"{time:.2f} with flash attention {flash}" for flash, time in peer.items())
+    return f"CPU {own:.2f} s, llama.cpp {times} ({min(peer.values()) / own:.1f}x)"
 
 
 def on_cuda(options: argparse.Namespace, geometry: Geometry, model: Path, picture: Path) -> str:
@@ -69,6 +69,10 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", choices=GEOMETRIES, default=GEOMETRIES)
     parser.add_argument("--on", nargs="+", choices=["cpu", "cuda"], default=["cpu"])
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--runs", type=int, default=1, help="on the CPU; the best counts")
+    parser.add_argument(
+        "--flash", nargs="+", choices=["on", "off"], default=["on", "off"], help="for llama.cpp"
+    )
     parser.add_argument("--llama-prefix", type=Path, default=mtmd.native_prefix())
     parser.add_argument("--blocks", type=int, help="fewer blocks, to try the benchmark itself")
     options = parser.parse_args()

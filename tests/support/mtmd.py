@@ -28,7 +28,14 @@ def build_worker(prefix: Path, folder: Path) -> Path:
     if "mtmd_helper_init_opt" in (prefix / "include" / "mtmd-helper.h").read_text():
         command.append("-DMTMD_HAS_INIT_OPTIONS")
     command += ["-o", str(program), "-isystem", f"{prefix}/include", f"-L{prefix}/lib"]
-    # The older kind of search path also serves the libraries that these libraries need.
-    command += [f"-Wl,--disable-new-dtags,-rpath,{prefix}/lib", "-lmtmd", "-lllama", "-lggml"]
+    # Each library is named, since one with a search path of its own ignores the program's.
+    command += [
+        f"-Wl,--no-as-needed,--disable-new-dtags,-rpath,{prefix}/lib",
+        "-lmtmd",
+        "-lllama",
+        "-lggml",
+        "-lggml-base",
+    ]
+    command += ["-lggml-cpu"] if (prefix / "lib/libggml-cpu.so").exists() else []
     subprocess.run(command, check=True)
     return program
