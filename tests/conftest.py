@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import commands, vulkan
-from support.targets import TARGETS
+from support.targets import LARGE, TARGETS
 
 OFFLINE = os.environ.get("FOVEA_TEST_OFFLINE") == "1"
 
@@ -48,7 +48,7 @@ def pytest_report_header() -> list[str]:
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("download") and OFFLINE:
         pytest.skip("needs a download, and FOVEA_TEST_OFFLINE=1")
-    if item.get_closest_marker("large") and os.environ.get("FOVEA_TEST_LARGE") != "1":
+    if item.get_closest_marker("large") and not LARGE:
         pytest.skip("a large download; FOVEA_TEST_LARGE=1 runs it")
 
 

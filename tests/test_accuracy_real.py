@@ -27,7 +27,10 @@ class RealCase:
     bfloat16: list[measure.Rows]
 
 
-@pytest.fixture(scope="module", params=MODELS)
+@pytest.fixture(
+    scope="module",
+    params=[pytest.param(name, marks=[pytest.mark.large] * ("base" in name)) for name in MODELS],
+)
 def real(request, tmp_path_factory):
     processor_class, names = MODELS[request.param]
     for file in ("config.json", "preprocessor_config.json", "model.safetensors"):

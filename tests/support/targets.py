@@ -107,17 +107,17 @@ def _cuda_target(name: str, kernels: str, *flags: str) -> Target:
     return Target(name, (*cuda.FLAGS, *flags), missing=cuda.device().missing, cuda_kernels=kernels)
 
 
+LARGE = os.environ.get("FOVEA_TEST_LARGE") == "1"
 DINOV2 = "facebook/dinov2-small"
 # A software device spends its time compiling, so it gets the cases that differ in their shaders, and those
-# that stress the same shaders with other values. The families, whose new steps are the same on every tier,
-# share the tiers between them.
-SOFTWARE_CASES = frozenset(
-    {"head_72", "head_136", "qwen25", "beyond_f16", "outliers_beyond_f16", "rising_scores"}
-)
+# that stress the same shaders with other values. Its second tier is the slowest to compile.
+SAME_SHADERS = frozenset({"head_72", "beyond_f16", "outliers_beyond_f16", "rising_scores"})
+FAMILIES = {"qwen2", "qwen25", "vit", "smolvlm_patch_14", "gemma3", "llava_outliers", "clip", "siglip"}
+SOFTWARE_CASES = SAME_SHADERS | FAMILIES | {"head_136", "dinov2_swiglu"}
 SOFTWARE_CASES_OF_TIER = {
-    1: SOFTWARE_CASES | {"qwen2", "vit", "dinov2_swiglu", "smolvlm_patch_14", "gemma3", "clip", "siglip"},
-    2: SOFTWARE_CASES | {"vit", "llava_outliers", DINOV2},
-    3: SOFTWARE_CASES,
+    1: SOFTWARE_CASES | ({DINOV2} if LARGE else set()),
+    2: SOFTWARE_CASES | {DINOV2} if LARGE else SAME_SHADERS,
+    3: SAME_SHADERS,
 }
 # Budgets are whole MiB, so smaller models fit the least one without streaming.
 STREAMED_CASES = frozenset({"head_72", "head_20_wide", DINOV2, "google/vit-base-patch16-224"})

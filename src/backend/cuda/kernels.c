@@ -71,7 +71,6 @@ static kernel_name name_of(const fv_cuda_engine *engine, const fv_step *step, fv
 }
 
 static int attention_rows(const fv_cuda_engine *engine, const fv_step *step, fv_cuda_style style) {
-
     if (style == FV_CUDA_MMA)
         return engine->base.plan->buffers[step->input].windowed ? FV_CUDA_WINDOW_TILE : FV_CUDA_MMA_TILE;
     return has_small_head(engine, step) ? FV_CUDA_PLAIN_TILE : FV_CUDA_THREADS / FV_CUDA_PLAIN_LARGE_LANES;

@@ -1,11 +1,10 @@
 /* A step's arguments and blocks for one job. Nothing here is recorded or compiled, so a new picture size
  * costs nothing. */
-
 #include "backend/cuda/engine.h"
 
 #define WARP_THREADS 32
-/* Drivers reset a card that drives a screen when one kernel runs for 2 s. These take the slowest cards a
- * tenth of that. */
+/* Drivers reset a card that drives a screen when one kernel runs for 2 s. These should take even a small
+ * card well under that. */
 #define MOST_MMA_FLOP 2e12
 #define MOST_PLAIN_FLOP 1e11
 
