@@ -1,6 +1,5 @@
 """Checks the device choice on a real NVIDIA card. For some seconds it takes nearly all of its memory."""
 
-import argparse
 import ctypes
 import json
 import os
@@ -12,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import inputs
-from support import mtmd
 
 MIB = 1 << 20
 
@@ -70,11 +68,8 @@ class Machine:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
-    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
-    options = parser.parse_args()
-    machine = Machine(options.build.resolve(), options.cache.resolve())
+    build, cache = inputs.parse_folders(__doc__)
+    machine = Machine(build, cache)
 
     name, address, uuid, free = nvidia_smi("name", "pci.bus_id", "uuid", "memory.free")
     entries = [entry for entry in machine.devices()["entries"] if entry["pci"] == address[4:].lower()]

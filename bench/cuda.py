@@ -1,8 +1,6 @@
 """Measures the CUDA backend on the reference tower, beside compiled PyTorch."""
 
-import argparse
 import json
-import os
 import subprocess
 import tempfile
 import time
@@ -12,7 +10,6 @@ from typing import Any
 
 import inputs
 import timing
-from support import mtmd
 
 SIZES = (300, 768, 4096)
 RUNS = 15
@@ -90,11 +87,8 @@ class Bench:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
-    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
-    options = parser.parse_args()
-    bench = Bench(options.build.resolve(), options.cache.resolve())
+    build, cache = inputs.parse_folders(__doc__)
+    bench = Bench(build, cache)
     bench.towers()
     bench.file_to_file()
     bench.first_rows()

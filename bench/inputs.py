@@ -1,10 +1,12 @@
 """The benchmark's models and pictures, made on first use and kept in the cache folder."""
 
+import argparse
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from support import checkpoints, mmproj, photos, text_gguf
+from support import checkpoints, mmproj, mtmd, photos, text_gguf
 
 TOWERS = {
     # The encoder of Qwen3.8-Flash-Next: 908 MB in BF16.
@@ -48,3 +50,12 @@ def checkpoint(folder: Path, tower: str) -> Path:
 
 def text_model(folder: Path, tower: str) -> Path:
     return kept(folder / f"{tower}-text.gguf", lambda partial: text_gguf.write(TOWERS[tower], partial))
+
+
+def parse_folders(description: str | None) -> tuple[Path, Path]:
+    """The build and the cache, for a benchmark that takes no other option."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
+    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
+    options = parser.parse_args()
+    return options.build.resolve(), options.cache.resolve()

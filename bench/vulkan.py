@@ -1,8 +1,6 @@
 """Measures the Vulkan backend on the reference tower: tiers, start-up, streaming and a large photograph."""
 
-import argparse
 import json
-import os
 import shutil
 import subprocess
 import tempfile
@@ -12,7 +10,7 @@ from typing import Any
 
 import inputs
 import timing
-from support import mtmd, photos
+from support import photos
 
 SIZES = (300, 768, 4096)
 LARGE_PHOTO = 972
@@ -97,12 +95,9 @@ class Bench:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default=os.environ.get("FOVEA_BUILD", "build"))
-    parser.add_argument("--cache", type=Path, default=mtmd.CACHE / "bench", help="for models and pictures")
-    options = parser.parse_args()
+    build, cache = inputs.parse_folders(__doc__)
     with tempfile.TemporaryDirectory() as shader_cache:
-        bench = Bench(options.build.resolve(), options.cache.resolve(), shader_cache)
+        bench = Bench(build, cache, shader_cache)
         bench.file_to_file("no pipeline cache")
         bench.file_to_file("a warm pipeline cache")
         bench.streaming()
