@@ -3,7 +3,6 @@
 #include <limits.h>
 #include <math.h>
 #include <sched.h>
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,28 +10,17 @@
 #include <unistd.h>
 
 #include "base/arith.h"
-#include "base/file.h"
+#include "base/kernel_files.h"
 #include "base/pool.h"
-
-#define MAX_TEXT_BYTES 65536
-
-/* NULL if the file cannot be read. */
-static FV_PRINTF(1) char *read_text(const char *format, ...) {
-    char path[PATH_MAX], *text;
-    size_t size;
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(path, sizeof path, format, arguments);
-    va_end(arguments);
-    fv_read_file(path, MAX_TEXT_BYTES, &text, &size, NULL);
-    return text;
-}
 
 /* No quota is "max" in version 2 and -1 in version 1. */
 static int group_limit(const char *root, const char *group, bool version_2) {
-    char *first = version_2 ? read_text("%s/sys/fs/cgroup%s/cpu.max", root, group)
-                            : read_text("%s/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", root, group);
-    char *second = version_2 ? NULL : read_text("%s/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", root, group);
+    char *first = version_2
+                      ? fv_kernel_text(fv_path_of("%s/sys/fs/cgroup%s/cpu.max", root, group))
+                      : fv_kernel_text(fv_path_of("%s/sys/fs/cgroup/cpu%s/cpu.cfs_quota_us", root, group));
+    char *second = version_2
+                       ? NULL
+                       : fv_kernel_text(fv_path_of("%s/sys/fs/cgroup/cpu%s/cpu.cfs_period_us", root, group));
     char *rest = NULL;
     const double quota = first ? (double)strtoll(first, &rest, 10) : 0;
     const double period = first ? (double)strtoll(second ? second : rest, NULL, 10) : 0;
@@ -61,7 +49,7 @@ static int line_limit(const char *root, char *line) {
 }
 
 int fv_cgroup_cpu_limit(const char *root) {
-    char *text = read_text("%s/proc/self/cgroup", root), *rest = NULL;
+    char *text = fv_kernel_text(fv_path_of("%s/proc/self/cgroup", root)), *rest = NULL;
     int limit = INT_MAX;
     for (char *line = text ? strtok_r(text, "\n", &rest) : NULL; line; line = strtok_r(NULL, "\n", &rest)) {
         const int own = line_limit(root, line);
@@ -79,8 +67,8 @@ static int physical_cores(const char *root) {
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
         if (!CPU_ISSET(cpu, &allowed))
             continue;
-        char *siblings =
-            read_text("%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root, cpu);
+        char *siblings = fv_kernel_text(
+            fv_path_of("%s/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", root, cpu));
         const size_t lowest = siblings ? strtoul(siblings, NULL, 10) : (size_t)cpu;
         CPU_SET(lowest, &cores);
         free(siblings);

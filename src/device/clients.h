@@ -2,9 +2,9 @@
 #ifndef FV_DEVICE_CLIENTS_H
 #define FV_DEVICE_CLIENTS_H
 
+#include "base/kernel_files.h"
 #include "device/engine.h"
 #include "device/fdinfo.h"
-#include "device/kernel_files.h"
 
 #define FV_MAX_CLIENTS 4096
 

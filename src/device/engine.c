@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "base/arith.h"
-#include "device/kernel_files.h"
+#include "base/kernel_files.h"
 
 static const char *const ENCODERS[] = {"fovea*", "strata-vision*"};
 static const char *const ENGINES[] = {"llama-*", "llamafile*", "ollama*",  "strata*",  "koboldcpp*",

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
-#include "device/kernel_files.h"
+#include "base/kernel_files.h"
 
 /* Kinds of key, from the best word on what was requested to the best on what is resident. */
 enum { REQUESTED, TOTAL, MEMORY, RESIDENT, KINDS };

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/kernel_files.h"
 #include "device/engine.h"
-#include "device/kernel_files.h"
 
 #define NODES "%s/sys/class/kfd/kfd/topology/nodes"
 #define PROCESSES "%s/sys/class/kfd/kfd/proc"

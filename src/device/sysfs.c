@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "device/kernel_files.h"
+#include "base/kernel_files.h"
 
 #define DEVICES "%s/sys/bus/pci/devices"
 /* No discrete card that amdgpu drives well has so little. */

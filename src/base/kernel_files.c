@@ -1,4 +1,4 @@
-#include "device/kernel_files.h"
+#include "base/kernel_files.h"
 
 #include <fnmatch.h>
 #include <stdarg.h>

@@ -1,6 +1,6 @@
 /* Reading /sys and /proc, where any file may be missing. Paths are given as for printf. */
-#ifndef FV_DEVICE_KERNEL_FILES_H
-#define FV_DEVICE_KERNEL_FILES_H
+#ifndef FV_BASE_KERNEL_FILES_H
+#define FV_BASE_KERNEL_FILES_H
 
 #include <dirent.h>
 #include <limits.h>
