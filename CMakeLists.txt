@@ -40,6 +40,7 @@ endforeach()
 fovea_libraries()
 add_subdirectory(src/cli)
 add_subdirectory(adapters/llama.cpp)
+include(cmake/Install.cmake)
 
 if(FOVEA_TESTS)
   enable_testing()
