@@ -201,14 +201,21 @@ static int run(const fv_arguments *arguments) {
 const fv_command fv_encode_command = {
     .name = "encode",
     .summary = "write the embedding rows of pictures to files",
-    .usage = "fovea encode -m MODEL PICTURE... -o OUT [OPTION...]",
+    .usage = "fovea encode -m MODEL PICTURE|FOLDER... -o OUT [OPTION...]",
     .details = "Encodes each PICTURE (- is stdin) and prints its grid and time. A picture gets at most\n"
-               "1024 tokens by default; --max-tokens 0 is the model's own limit.",
+               "1024 tokens by default; --max-tokens 0 is the model's own limit.\n"
+               "A FOLDER or a list is a data set: OUT mirrors its tree, and finished outputs are skipped.",
     .options =
         {
             {"model", 'm', "MODEL", FV_MODEL_HELP},
             {"output", 'o', "OUT", "a .sve, .npy or .safetensors file, a folder, or /dev/null"},
             {"format", 0, "NAME", "sve, npy (default), safetensors or vllm, where OUT does not tell"},
+            {"files-from", 0, "FILE", "a list of pictures and folders, one a line; - is stdin"},
+            {"null", '0', NULL, "the names in the list end in NUL, as from find -print0"},
+            {"root", 0, "FOLDER", "the folder that OUT mirrors; by default the one that holds all inputs"},
+            {"overwrite", 0, NULL, "encode a data set's finished pictures again"},
+            {"failed", 0, "FILE", "where to list the pictures that failed; default OUT/.fovea/failed.txt"},
+            {"gpus", 0, "LIST", "share the work among these cards, named as for --device, or all"},
         },
     .takes_settings = true,
     .run = run,
