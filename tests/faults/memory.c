@@ -1,0 +1,75 @@
+/* Allocations, mappings and threads that fail. */
+#include <errno.h>
+#include <link.h>
+#include <malloc.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include "faults.h"
+
+/* The C library's headers name parameters in a way that is reserved for them. */
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+/* The program's headers give its extent. dladdr would take a lock, and search its symbols. */
+static bool is_in_program(const void *address) {
+    const ElfW(Phdr) *headers = (const void *)getauxval(AT_PHDR); // NOLINT(performance-no-int-to-ptr)
+    const uintptr_t offset = (uintptr_t)address - ((uintptr_t)headers - headers[0].p_vaddr);
+    for (size_t i = 0; i < getauxval(AT_PHNUM); i++)
+        if (headers[i].p_type == PT_LOAD && offset - headers[i].p_vaddr < headers[i].p_memsz)
+            return true;
+    return false;
+}
+
+static bool is_refused(const void *caller) {
+    if (!fault_strikes(FAULT_MEMORY) && !(is_in_program(caller) && fault_strikes(FAULT_OWN_MEMORY)))
+        return false;
+    errno = ENOMEM;
+    return true;
+}
+
+#define REFUSED() is_refused(__builtin_return_address(0))
+
+EXPORTED void *malloc(size_t size) {
+    NEXT(malloc);
+    return REFUSED() ? NULL : next(size);
+}
+
+EXPORTED void *calloc(size_t count, size_t size) {
+    NEXT(calloc);
+    return REFUSED() ? NULL : next(count, size);
+}
+
+EXPORTED void *realloc(void *block, size_t size) {
+    NEXT(realloc);
+    return size && REFUSED() ? NULL : next(block, size);
+}
+
+EXPORTED void *aligned_alloc(size_t alignment, size_t size) {
+    NEXT(aligned_alloc);
+    return REFUSED() ? NULL : next(alignment, size);
+}
+
+EXPORTED void *memalign(size_t alignment, size_t size) {
+    NEXT(memalign);
+    return REFUSED() ? NULL : next(alignment, size);
+}
+
+EXPORTED int posix_memalign(void **block, size_t alignment, size_t size) {
+    NEXT(posix_memalign);
+    return REFUSED() ? ENOMEM : next(block, alignment, size);
+}
+
+EXPORTED void *mmap64(void *address, size_t size, int protection, int flags, int descriptor, off64_t offset) {
+    NEXT(mmap64);
+    return REFUSED() ? MAP_FAILED : next(address, size, protection, flags, descriptor, offset);
+}
+
+EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *),
+                            void *argument) {
+    NEXT(pthread_create);
+    return REFUSED() ? EAGAIN : next(thread, attributes, start, argument);
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
