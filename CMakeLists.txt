@@ -1,5 +1,6 @@
 cmake_minimum_required(VERSION 3.18)
-project(fovea VERSION 0.1.0 LANGUAGES C)
+project(fovea VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Turns pictures into the embedding rows that a vision-language model reads")
 
 option(FOVEA_TESTS "Build the tests and benchmarks (needs cmocka)" OFF)
 option(FOVEA_WERROR "Treat warnings as errors" OFF)
@@ -32,15 +33,17 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
+include(cmake/Folders.cmake)
 include(cmake/Modules.cmake)
 
 foreach(module base image weights plan family device backend api)
   add_subdirectory(src/${module})
 endforeach()
-fovea_libraries()
+include(cmake/Libraries.cmake)
 add_subdirectory(src/cli)
 add_subdirectory(adapters/llama.cpp)
 include(cmake/Install.cmake)
+add_subdirectory(packaging)
 
 if(FOVEA_TESTS)
   enable_testing()

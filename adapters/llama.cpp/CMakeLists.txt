@@ -59,6 +59,13 @@ file(MAKE_DIRECTORY ${python_folder})
 file(CREATE_LINK ../libfovea-mtmd.so ${python_folder}/libmtmd.so SYMBOLIC)
 file(CREATE_LINK ${llama_libraries} ${python_folder}/built-for SYMBOLIC)
 
+# The installed folder is laid out as the build folder is: the adapter loads the libfovea beside it.
+set(library_link ${CMAKE_CURRENT_BINARY_DIR}/libfovea.so.${FOVEA_SOVERSION})
+file(CREATE_LINK ../libfovea.so.${FOVEA_SOVERSION} ${library_link} SYMBOLIC)
+install(TARGETS fovea-mtmd LIBRARY DESTINATION ${FOVEA_ADAPTER_DIR} COMPONENT adapter)
+install(FILES ${library_link} DESTINATION ${FOVEA_ADAPTER_DIR} COMPONENT adapter)
+install(FILES ${python_folder}/libmtmd.so DESTINATION ${FOVEA_ADAPTER_DIR}/mtmd COMPONENT adapter)
+
 if(FOVEA_TESTS)
   add_subdirectory(${PROJECT_SOURCE_DIR}/tests/llama tests)
 endif()

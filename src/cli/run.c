@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/arith.h"
 #include "cli/command.h"
 #include "cli/report.h"
 
@@ -20,17 +21,26 @@ typedef struct path {
     char text[PATH_MAX + sizeof ADAPTER];
 } path;
 
-static fovea_status beside_program(const char *name, path *found, fovea_error *error) {
-    char own[PATH_MAX];
+static bool holds(const char *folder, const char *name, path *found) {
+    snprintf(found->text, sizeof found->text, "%s/%s", folder, name);
+    return access(found->text, R_OK) == 0;
+}
+
+/* The adapter is beside the program in a build folder, and in FV_ADAPTER_FOLDER from there once installed. */
+static fovea_status find_adapter(char folder[PATH_MAX], path *adapter, fovea_error *error) {
+    char own[PATH_MAX], installed[PATH_MAX + sizeof FV_ADAPTER_FOLDER];
     if (!realpath("/proc/self/exe", own))
         return FV_FAIL(error, FOVEA_ERROR_FILE, "cannot find fovea's own folder: %s", strerror(errno));
-    snprintf(found->text, sizeof found->text, "%.*s/%s", (int)(strrchr(own, '/') - own), own, name);
-    if (access(found->text, R_OK) == 0)
-        return FOVEA_OK;
-    return FV_FAIL(
-        error, FOVEA_ERROR_FILE,
-        "%s is missing; build fovea with -DFOVEA_LLAMA=PREFIX, the prefix or source tree of llama.cpp",
-        found->text);
+    *strrchr(own, '/') = '\0';
+    snprintf(installed, sizeof installed, "%s/" FV_ADAPTER_FOLDER, own);
+    const char *places[] = {own, installed};
+    for (size_t i = 0; i < FV_COUNT(places); i++)
+        if (realpath(places[i], folder) && holds(folder, ADAPTER, adapter))
+            return FOVEA_OK;
+    return FV_FAIL(error, FOVEA_ERROR_FILE,
+                   "%s/" ADAPTER " is missing, and not in %s either; build fovea with -DFOVEA_LLAMA=PREFIX, "
+                   "the prefix or source tree of llama.cpp",
+                   own, installed);
 }
 
 /* LD_PRELOAD has no quoting: it splits at spaces and colons, and expands $LIB and the like. Such a path goes
@@ -69,11 +79,12 @@ static fovea_status prepare(const fv_arguments *arguments, fovea_error *error) {
         return FV_MISUSE(error, "a language model reads rows at their own length, so normalize must be off");
     if (fv_argument(arguments, "verbose"))
         FV_TRY(fv_export("FOVEA_VERBOSE", "1", error));
+    char folder[PATH_MAX];
     path adapter, python_folder;
-    FV_TRY(beside_program(ADAPTER, &adapter, error));
+    FV_TRY(find_adapter(folder, &adapter, error));
     FV_TRY(make_preloadable(&adapter, error));
     /* llama-cpp-python opens libmtmd by its path, which no preload changes. */
-    if (beside_program("mtmd", &python_folder, NULL) == FOVEA_OK)
+    if (holds(folder, "mtmd", &python_folder))
         FV_TRY(fv_export("MTMD_CPP_LIB", python_folder.text, error));
     return add_preload(adapter.text, error);
 }

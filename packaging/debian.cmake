@@ -1,0 +1,17 @@
+# CPack runs this on the staged files. It follows Debian's policy where that differs from a plain install.
+if(NOT CPACK_GENERATOR STREQUAL "DEB")
+  return()
+endif()
+set(share ${CPACK_TEMPORARY_DIRECTORY}${CPACK_PACKAGING_INSTALL_PREFIX}/share)
+
+if(EXISTS ${share}/doc/fovea/LICENSE)
+  file(RENAME ${share}/doc/fovea/LICENSE ${share}/doc/fovea/copyright)
+endif()
+# Debian's zsh reads site-functions only under /usr/local.
+if(EXISTS ${share}/zsh/site-functions)
+  file(RENAME ${share}/zsh/site-functions ${share}/zsh/vendor-completions)
+endif()
+file(GLOB pages ${share}/man/man1/*.1)
+if(pages)
+  execute_process(COMMAND gzip -9n ${pages} COMMAND_ERROR_IS_FATAL ANY)
+endif()
