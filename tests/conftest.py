@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support import commands, vulkan
+from support.picture_tool import PictureTool
 from support.targets import LARGE, TARGETS
 
 OFFLINE = os.environ.get("FOVEA_TEST_OFFLINE") == "1"
@@ -69,6 +70,11 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 def build() -> Path:
     """The build folder under test, configured with -DFOVEA_TESTS=ON."""
     return commands.BUILD
+
+
+@pytest.fixture
+def decoder(build: Path, tmp_path: Path) -> PictureTool:
+    return PictureTool(build, tmp_path)
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-/* Decodes and places pictures for tests/test_pictures.py, one for each line of stdin:
+/* Decodes and places pictures for the Python tests, one for each line of stdin:
  *
  *     PATH [CANVAS_WIDTH CANVAS_HEIGHT SCALED_WIDTH SCALED_HEIGHT LEFT TOP FILTER]
  *

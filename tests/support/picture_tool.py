@@ -1,0 +1,68 @@
+"""Decodes and resizes pictures through tests/tools/place_picture.c."""
+
+import io
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support.picture_files import Pixels, pillow
+
+ERROR_PICTURE, ERROR_LIMIT = 5, 6
+
+# Pixels, or a status and its message.
+Answer = Pixels | tuple[int, str]
+
+
+class PictureTool:
+    def __init__(self, build: Path, folder: Path) -> None:
+        self.program, self.folder = build / "tests" / "place_picture", folder
+        self.formats = subprocess.check_output([self.program], text=True).split()
+
+    def reads(self, kind: str) -> bool:
+        return {"HEIF": "heic"}.get(kind, kind.lower()) in self.formats
+
+    def need(self, kind: str) -> None:
+        if not self.reads(kind):
+            pytest.skip(f"this build has no {kind}")
+
+    def run(self, files: Sequence[bytes], suffixes: Sequence[str] = (), threads: int = 1) -> list[Answer]:
+        lines = ""
+        for index, data in enumerate(files):
+            (self.folder / str(index)).write_bytes(data)
+            lines += f"{index}{suffixes[index] if suffixes else ''}\n"
+        done = subprocess.run(
+            [self.program, str(threads)],
+            input=lines.encode(),
+            capture_output=True,
+            cwd=self.folder,
+            check=False,
+        )
+        assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode()
+        output = io.BytesIO(done.stdout)
+        return [_read_answer(output) for _ in files]
+
+    def expect(self, data: bytes, pixels: Pixels | None = None, tolerance: int = 0) -> None:
+        assert_pixels(self.run([data])[0], pillow(data) if pixels is None else pixels, tolerance)
+
+    def refuse(self, data: bytes, status: int, words: str) -> None:
+        answer = self.run([data])[0]
+        assert isinstance(answer, tuple), "the file was accepted"
+        assert answer[0] == status, answer
+        assert words in answer[1], answer
+
+
+def _read_answer(output: io.BytesIO) -> Answer:
+    status, rest = output.readline().decode(errors="replace").rstrip("\n").split(" ", 1)
+    if status != "0":
+        return int(status), rest
+    width, height = map(int, rest.split())
+    return np.frombuffer(output.read(width * height * 3), np.uint8).reshape(height, width, 3)
+
+
+def assert_pixels(answer: Answer, expected: Pixels, tolerance: int = 0, note: object = None) -> None:
+    assert isinstance(answer, np.ndarray), (answer, note)
+    assert answer.shape == expected.shape, note
+    assert np.abs(answer.astype(int) - expected).max() <= tolerance, note

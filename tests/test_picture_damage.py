@@ -1,0 +1,89 @@
+"""Cut, changed and foreign files, in every format."""
+
+import numpy as np
+import pytest
+
+from support.picture_files import HEIGHT, RLE4, RLE8, WIDTH, claiming_size, noise_in_mode, photo, saved
+from support.picture_tool import ERROR_LIMIT, ERROR_PICTURE, assert_pixels
+
+SAMPLES = [
+    ("JPEG", "RGB", {}),
+    ("JPEG", "RGB", {"progressive": True}),
+    ("JPEG", "CMYK", {"restart_marker_blocks": 1}),
+    ("PNG", "RGBA", {}),
+    ("WEBP", "RGBA", {}),
+    ("GIF", "P", {}),
+    ("BMP", "P", {}),
+    ("TIFF", "RGB", {}),
+    ("TIFF", "P", {"compression": "tiff_lzw"}),
+    ("HEIF", "RGB", {}),
+    ("AVIF", "RGB", {}),
+]
+
+
+@pytest.mark.parametrize(("kind", "mode", "options"), SAMPLES, ids=str)
+def test_a_cut_file_never_gives_wrong_pixels(decoder, kind, mode, options):
+    decoder.need(kind)
+    data = saved(noise_in_mode(mode, 24, 16), kind, **options)
+    lengths = sorted({*range(40), *range(40, len(data), len(data) // 100), *range(len(data) - 12, len(data))})
+    whole, *answers = decoder.run([data] + [data[:length] for length in lengths])
+    for length, answer in zip(lengths, answers, strict=True):
+        if isinstance(answer, tuple):
+            assert answer[0] == ERROR_PICTURE, (length, answer)
+            assert length < 18 or kind in ("HEIF", "AVIF") or "cut short" in answer[1], (length, answer)
+        else:
+            assert length >= len(data) - 2, "only an end marker may be missing"
+            assert_pixels(answer, whole)
+
+
+def test_cut_bmp_runs_are_refused(decoder):
+    answers = decoder.run([data[:-missing] for data in (RLE8, RLE4) for missing in range(1, 15)])
+    assert set(answers) == {(ERROR_PICTURE, "the BMP file is cut short")}
+
+
+@pytest.mark.parametrize(("kind", "mode", "options"), SAMPLES[:-2], ids=str)
+def test_changed_bytes_give_pixels_or_an_error(decoder, kind, mode, options):
+    decoder.need(kind)
+    data = saved(noise_in_mode(mode, 24, 16), kind, **options)
+    random, files = np.random.default_rng(1), []
+    for _ in range(100):
+        changed = bytearray(data)
+        for at in (random.integers(-100, 100), random.integers(len(data))):
+            changed[at] = random.integers(256)
+        files.append(changed)
+    statuses = {answer[0] for answer in decoder.run(files) if isinstance(answer, tuple)}
+    assert statuses - {ERROR_LIMIT} == {ERROR_PICTURE}
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "HEIF"])
+def test_limits_are_checked_from_the_header(decoder, kind):
+    decoder.need(kind)
+    decoder.refuse(claiming_size(kind, 16000, 16000), ERROR_LIMIT, "250 megapixels")
+    decoder.refuse(claiming_size(kind, 16000, 64), ERROR_LIMIT, "aspect ratio")
+
+
+def test_the_largest_sizes_do_not_overflow(decoder):
+    decoder.refuse(claiming_size("PNG", 2**31 - 1, 2**31 - 1), ERROR_LIMIT, "megapixels")
+    decoder.refuse(claiming_size("BMP", 2**31 - 1, -(2**31)), ERROR_LIMIT, "megapixels")
+    decoder.refuse(claiming_size("BMP", 0, 1), ERROR_PICTURE, "empty")
+
+
+def test_other_files_are_not_pictures(decoder):
+    decoder.refuse(b"", ERROR_PICTURE, "empty")
+    for data in (
+        b"BMW makes cars and motorcycles",
+        b"RIFF\0\0\0\0WAVEfmt ",
+        b"\0\0\0\x14ftypisom\0\0\0\0mp41",
+    ):
+        decoder.refuse(data, ERROR_PICTURE, "known format (jpeg png")
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"), [("WEBP", "WebP"), ("GIF", "GIF"), ("TIFF", "TIFF"), ("AVIF", "AVIF")]
+)
+def test_a_format_is_read_or_named_as_left_out(decoder, kind, name):
+    data = saved(photo(), kind)
+    if decoder.reads(kind):
+        assert decoder.run([data])[0].shape == (HEIGHT, WIDTH, 3)
+    else:
+        decoder.refuse(data, ERROR_PICTURE, f"{name}, and fovea was built without")
