@@ -1,6 +1,7 @@
 """Runs the built programs as a user would, and makes the good and bad inputs that their tests share."""
 
 import os
+import re
 import resource
 import struct
 import subprocess
@@ -14,6 +15,15 @@ from PIL import Image
 
 TIMEOUT = 300
 BUILD = Path(os.environ.get("FOVEA_BUILD", Path(__file__).parents[2] / "build")).resolve()
+
+
+def configured_with(pattern: str) -> bool:
+    """Whether a line of the build's CMakeCache.txt starts like this."""
+    cache = BUILD / "CMakeCache.txt"
+    return cache.exists() and re.search(f"^{pattern}", cache.read_text(), re.MULTILINE) is not None
+
+
+SANITIZED = configured_with("FOVEA_SANITIZE:STRING=.")
 
 
 def environment(**variables: str) -> dict[str, str]:

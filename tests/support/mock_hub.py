@@ -7,7 +7,16 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, unquote, urlsplit
 
+import pytest
+
+from support import commands
+
 REPOSITORY = "owner/name"
+
+
+def needs_downloads() -> None:
+    if commands.configured_with("FOVEA_HUB:BOOL=OFF"):
+        pytest.skip("built without downloads")
 
 
 @dataclass
