@@ -68,7 +68,7 @@ static fovea_status read_header(bitmap *bmp, fovea_error *error) {
     if (!is_supported(bmp))
         return FV_FAIL(error, FOVEA_ERROR_PICTURE, "BMP compression %u at %d bits a pixel is not supported",
                        bmp->compression, bmp->bits);
-    FV_TRY(fv_image_check_size(bmp->width, bmp->height, error));
+    FV_TRY(fv_image_check_claim(bmp->width, bmp->height, bmp->size, error));
     bmp->stride = fv_round_up(bmp->width * bmp->bits, 32) / 8;
     return FOVEA_OK;
 }

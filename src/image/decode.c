@@ -94,7 +94,10 @@ static fovea_status decode_upright(const struct format *format, const uint8_t *b
         return FV_FAIL(error, FOVEA_ERROR_PICTURE, "the picture is %s, and fovea was built without %s",
                        format->name, format->library);
     int orientation = FV_UPRIGHT;
+    errno = 0;
     fovea_status status = format->decode(bytes, size, image, &orientation, error);
+    if (status == FOVEA_ERROR_PICTURE && fv_memory_ran_out())
+        status = FV_FAIL(error, FOVEA_ERROR_MEMORY, "out of memory for the %s decoder", format->name);
     if (status == FOVEA_OK)
         status = fv_image_orient(image, orientation, error);
     if (status != FOVEA_OK)

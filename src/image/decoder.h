@@ -2,6 +2,8 @@
 #ifndef FV_IMAGE_DECODER_H
 #define FV_IMAGE_DECODER_H
 
+#include <errno.h>
+
 #include "image/image.h"
 
 /* Fills the zeroed `image` with the picture as it is stored, and sets `*orientation` to the EXIF orientation
@@ -16,9 +18,22 @@ fv_decoder fv_decode_jpeg, fv_decode_png, fv_decode_webp, fv_decode_gif, fv_deco
 #define FV_DAMAGED(error, format, cause)                                                                     \
     FV_FAIL(error, FOVEA_ERROR_PICTURE, "the %s file is damaged or unsupported: %s", format, cause)
 
+/* Most codec libraries report a failed allocation as damage, or as a mere warning. errno, which is 0 when a
+ * decoder starts, tells them apart. */
+static inline bool fv_memory_ran_out(void) {
+    return errno == ENOMEM;
+}
+
 /* Checks the limits first. The pixels are not set. One spare byte follows them, so that any pixel can be
  * loaded as four bytes. */
 fovea_status fv_image_alloc(int64_t width, int64_t height, fv_image *image, fovea_error *error);
+/* The limits, and that a file of `file_size` bytes is no decompression bomb. */
+fovea_status fv_image_check_claim(int64_t width, int64_t height, size_t file_size, fovea_error *error);
+/* The most pixels that a file of this size may ask memory for. */
+uint64_t fv_most_pixels_of(size_t file_size);
+/* fv_image_check_claim, then fv_image_alloc. */
+fovea_status fv_image_alloc_claimed(int64_t width, int64_t height, size_t file_size, fv_image *image,
+                                    fovea_error *error);
 void fv_image_fill(fv_image *image, const uint8_t colour[3]);
 
 static inline uint8_t *fv_image_at(const fv_image *image, size_t x, size_t y) {

@@ -97,8 +97,9 @@ static fovea_status read_picture(reader *self, fv_image *image) {
         return FV_DAMAGED(self->error, "GIF", "its first frame is empty");
     /* As in Pillow, the screen grows to hold the frame, and what the frame leaves bare is index 0 or clear.
      */
-    FV_TRY(fv_image_alloc(FV_MAX(self->gif->SWidth, frame->Left + frame->Width),
-                          FV_MAX(self->gif->SHeight, frame->Top + frame->Height), image, self->error));
+    FV_TRY(fv_image_alloc_claimed(FV_MAX(self->gif->SWidth, frame->Left + frame->Width),
+                                  FV_MAX(self->gif->SHeight, frame->Top + frame->Height), self->stream.size,
+                                  image, self->error));
     fill_palette(self);
     if (frame->Width != image->width || frame->Height != image->height)
         fv_image_fill(image, self->palette[FV_MAX(self->transparent_index, 0)]);

@@ -76,10 +76,10 @@ static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size
     FV_TRY(checked(heif_context_read_from_memory_without_copy(self->context, bytes, size, NULL), error));
     FV_TRY(checked(heif_context_get_primary_image_handle(self->context, &self->handle), error));
     /* Both the coded size and the size after cropping. */
-    FV_TRY(fv_image_check_size(heif_image_handle_get_ispe_width(self->handle),
-                               heif_image_handle_get_ispe_height(self->handle), error));
-    FV_TRY(fv_image_check_size(heif_image_handle_get_width(self->handle),
-                               heif_image_handle_get_height(self->handle), error));
+    FV_TRY(fv_image_check_claim(heif_image_handle_get_ispe_width(self->handle),
+                                heif_image_handle_get_ispe_height(self->handle), size, error));
+    FV_TRY(fv_image_check_claim(heif_image_handle_get_width(self->handle),
+                                heif_image_handle_get_height(self->handle), size, error));
     return decode_primary(self, image, error);
 }
 

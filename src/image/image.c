@@ -6,6 +6,11 @@
 #include "image/decoder.h"
 #include "image/rows.h"
 
+/* No 8-bit PNG and no Huffman-coded JPEG is that dense. Other files can be, if they are nearly blank, so the
+ * sizes of screenshots and scanned pages are exempt. */
+#define MOST_PIXELS_A_BYTE 4096
+#define EXEMPT_PIXELS 40000000
+
 #define SIZE_FORMAT "the picture is %" PRId64 "x%" PRId64
 
 fovea_status fv_image_check_size(int64_t width, int64_t height, fovea_error *error) {
@@ -27,6 +32,26 @@ fovea_status fv_image_alloc(int64_t width, int64_t height, fv_image *image, fove
         return FV_NO_MEMORY(error, "the picture");
     *image = (fv_image){(int)width, (int)height, pixels};
     return FOVEA_OK;
+}
+
+uint64_t fv_most_pixels_of(size_t file_size) {
+    return FV_MAX((uint64_t)file_size * MOST_PIXELS_A_BYTE, EXEMPT_PIXELS);
+}
+
+fovea_status fv_image_check_claim(int64_t width, int64_t height, size_t file_size, fovea_error *error) {
+    FV_TRY(fv_image_check_size(width, height, error));
+    if ((uint64_t)(width * height) > fv_most_pixels_of(file_size))
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT,
+                       SIZE_FORMAT
+                       " in a file of %zu bytes; above %d megapixels the limit is %d pixels a byte",
+                       width, height, file_size, EXEMPT_PIXELS / 1000000, MOST_PIXELS_A_BYTE);
+    return FOVEA_OK;
+}
+
+fovea_status fv_image_alloc_claimed(int64_t width, int64_t height, size_t file_size, fv_image *image,
+                                    fovea_error *error) {
+    FV_TRY(fv_image_check_claim(width, height, file_size, error));
+    return fv_image_alloc(width, height, image, error);
 }
 
 void fv_image_fill(fv_image *image, const uint8_t colour[3]) {

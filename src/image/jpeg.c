@@ -108,7 +108,7 @@ static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size
     jpeg_mem_src(jpeg, bytes, size);
     jpeg_save_markers(jpeg, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(jpeg, TRUE);
-    FV_TRY(fv_image_alloc(jpeg->image_width, jpeg->image_height, image, self->error));
+    FV_TRY(fv_image_alloc_claimed(jpeg->image_width, jpeg->image_height, size, image, self->error));
     *orientation = find_orientation(jpeg);
 
     jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;

@@ -12,6 +12,7 @@ typedef struct reader {
     png_infop info;
     fv_stream stream;
     uint8_t *rgba;
+    bool starved; /* libpng went on without a chunk that found no room */
     fovea_error *error;
 } reader;
 
@@ -22,8 +23,9 @@ static void on_error(png_structp png, png_const_charp cause) {
 }
 
 static void on_warning(png_structp png, png_const_charp cause) {
-    (void)png;
     (void)cause;
+    reader *self = png_get_error_ptr(png);
+    self->starved |= fv_memory_ran_out();
 }
 
 static void on_read(png_structp png, png_bytep target, size_t count) {
@@ -69,8 +71,9 @@ static fovea_status read_picture(reader *self, fv_image *image, int *orientation
     if (setjmp(png_jmpbuf(self->png)))
         return FOVEA_ERROR_PICTURE;
     read_header(self);
-    FV_TRY(fv_image_alloc(png_get_image_width(self->png, self->info),
-                          png_get_image_height(self->png, self->info), image, self->error));
+    FV_TRY(fv_image_alloc_claimed(png_get_image_width(self->png, self->info),
+                                  png_get_image_height(self->png, self->info), self->stream.size, image,
+                                  self->error));
     png_set_expand(self->png);
     png_set_scale_16(self->png);
     png_set_gray_to_rgb(self->png);
@@ -98,5 +101,5 @@ fovea_status fv_decode_png(const uint8_t *bytes, size_t size, fv_image *image, i
         self.info ? read_picture(&self, image, orientation) : FV_NO_MEMORY(error, "the PNG decoder");
     png_destroy_read_struct(&self.png, &self.info, NULL);
     free(self.rgba);
-    return status;
+    return self.starved ? FV_NO_MEMORY(error, "the PNG decoder") : status;
 }

@@ -1,4 +1,5 @@
 /* The first page of a TIFF, through libtiff. */
+#include <inttypes.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@
 typedef struct reader {
     fv_stream stream;
     char cause[CAUSE_SIZE];
+    bool starved; /* libtiff went on without a tag that found no room */
 } reader;
 
 static tmsize_t on_read(thandle_t stream, void *target, tmsize_t count) {
@@ -57,12 +59,18 @@ static int on_close(thandle_t stream) {
 }
 
 #if TIFFLIB_VERSION >= LIBTIFF_4_5
-/* Warnings come without a place for the cause. */
-__attribute__((format(printf, 4, 0))) static int on_message(TIFF *tiff, void *cause, const char *module,
-                                                            const char *format, va_list arguments) {
-    (void)tiff, (void)module;
-    if (cause)
-        vsnprintf(cause, CAUSE_SIZE, format, arguments);
+static int on_warning(TIFF *tiff, void *context, const char *module, const char *format, va_list arguments) {
+    (void)tiff, (void)module, (void)format, (void)arguments;
+    reader *self = context;
+    self->starved |= fv_memory_ran_out();
+    return 1;
+}
+
+__attribute__((format(printf, 4, 0))) static int on_error(TIFF *tiff, void *context, const char *module,
+                                                          const char *format, va_list arguments) {
+    reader *self = context;
+    on_warning(tiff, context, module, format, arguments);
+    vsnprintf(self->cause, CAUSE_SIZE, format, arguments);
     return 1;
 }
 
@@ -70,8 +78,8 @@ static TIFF *open_tiff(reader *self, const char *mode) {
     TIFFOpenOptions *options = TIFFOpenOptionsAlloc();
     if (!options)
         return NULL;
-    TIFFOpenOptionsSetErrorHandlerExtR(options, on_message, self->cause);
-    TIFFOpenOptionsSetWarningHandlerExtR(options, on_message, NULL);
+    TIFFOpenOptionsSetErrorHandlerExtR(options, on_error, self);
+    TIFFOpenOptionsSetWarningHandlerExtR(options, on_warning, self);
     TIFF *tiff = TIFFClientOpenExt("picture", mode, &self->stream, on_read, on_write, on_seek, on_close,
                                    on_size, on_map, NULL, options);
     TIFFOpenOptionsFree(options);
@@ -92,7 +100,8 @@ static TIFF *open_tiff(reader *self, const char *mode) {
 }
 #endif
 
-static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *image, fovea_error *error) {
+static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *image, size_t file_size,
+                                 fovea_error *error) {
     const uint64_t block = (uint64_t)layout->block_width * layout->block_height;
     if (block == 0)
         return FV_DAMAGED(error, "TIFF", "its tiles or strips are empty");
@@ -103,6 +112,13 @@ static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *i
     if (layout->samples > MAX_SAMPLES)
         return FV_FAIL(error, FOVEA_ERROR_LIMIT, "the TIFF file has %d samples a pixel, over the limit of %d",
                        layout->samples, MAX_SAMPLES);
+    /* A pixel of many deep samples weighs as much as several of 8-bit RGBA. */
+    const uint64_t block_bytes = block * layout->samples * layout->bits / 8;
+    if (block_bytes / 4 > fv_most_pixels_of(file_size))
+        return FV_FAIL(error, FOVEA_ERROR_LIMIT,
+                       "the TIFF file's strips or tiles of %" PRIu64
+                       " bytes are over the limit for a file of %zu",
+                       block_bytes, file_size);
     return FOVEA_OK;
 }
 
@@ -156,11 +172,11 @@ static fovea_status read_page(reader *self, TIFF *tiff, fv_image *image, int *or
     TIFFGetField(tiff, TIFFTAG_IMAGELENGTH, &height);
     TIFFGetField(tiff, TIFFTAG_ORIENTATION, &stored_orientation);
     *orientation = stored_orientation;
-    FV_TRY(fv_image_alloc(width, height, image, error));
+    FV_TRY(fv_image_alloc_claimed(width, height, self->stream.size, image, error));
 
     fv_tiff_layout layout;
     const bool is_plain = fv_tiff_describe(tiff, image, &layout);
-    FV_TRY(check_layout(&layout, image, error));
+    FV_TRY(check_layout(&layout, image, self->stream.size, error));
     fovea_status status;
     if (is_plain)
         status = fv_tiff_read_samples(tiff, &layout, image);
@@ -182,5 +198,5 @@ fovea_status fv_decode_tiff(const uint8_t *bytes, size_t size, fv_image *image, 
         return failure(&self, error);
     const fovea_status status = read_page(&self, tiff, image, orientation, error);
     TIFFClose(tiff);
-    return status;
+    return self.starved ? FV_NO_MEMORY(error, "the TIFF decoder") : status;
 }

@@ -54,9 +54,10 @@ static int find_orientation(const WebPDemuxer *file) {
     return orientation;
 }
 
-static fovea_status read_first_frame(const WebPDemuxer *file, fv_image *image, fovea_error *error) {
-    FV_TRY(fv_image_alloc(WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
-                          WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), image, error));
+static fovea_status read_first_frame(const WebPDemuxer *file, size_t size, fv_image *image,
+                                     fovea_error *error) {
+    FV_TRY(fv_image_alloc_claimed(WebPDemuxGetI(file, WEBP_FF_CANVAS_WIDTH),
+                                  WebPDemuxGetI(file, WEBP_FF_CANVAS_HEIGHT), size, image, error));
     WebPIterator frame;
     if (!WebPDemuxGetFrame(file, 1, &frame))
         return FV_DAMAGED(error, "WebP", "it holds no frame");
@@ -73,7 +74,7 @@ fovea_status fv_decode_webp(const uint8_t *bytes, size_t size, fv_image *image, 
     if (!file)
         return FV_DAMAGED(error, "WebP", "its chunks cannot be read");
     *orientation = find_orientation(file);
-    const fovea_status status = read_first_frame(file, image, error);
+    const fovea_status status = read_first_frame(file, size, image, error);
     WebPDemuxDelete(file);
     return status;
 }
