@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "cli/formats.h"
 #include "cli/output.h"
 #include "cli/report.h"
@@ -27,6 +28,9 @@ static bool read_request(char line[LONGEST_REQUEST + 1]) {
     while (length > 0 && line[length - 1] == '\r')
         length--;
     line[usable ? length : 0] = '\0';
+    const char *start =
+        line + fv_byte_order_mark(line, strlen(line)); /* a file of requests, or several joined */
+    memmove(line, start, strlen(start) + 1);
     return !ferror(stdin);
 }
 

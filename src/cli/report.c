@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
+
 #define LONGEST_LINE (3 * PATH_MAX)
 
 static bool transient_shown;
@@ -27,6 +29,12 @@ static size_t character_length(const unsigned char *text) {
     }
     const bool surrogate = code >= 0xd800 && code < 0xe000;
     return code >= smallest[length] && code <= 0x10ffff && !surrogate ? length : 0;
+}
+
+bool fv_is_utf8(const char *text) {
+    while (*text && character_length((const unsigned char *)text))
+        text += character_length((const unsigned char *)text);
+    return !*text;
 }
 
 static void mask_invalid_utf8(char *text) {
@@ -125,7 +133,7 @@ json_t *fv_json_grid(const fovea_grid *grid) {
 }
 
 fovea_status fv_print_json(json_t *document, fovea_error *error) {
-    char *text = document ? json_dumps(document, JSON_INDENT(2) | JSON_REAL_PRECISION(6)) : NULL;
+    char *text = fv_json_dump(document, JSON_INDENT(2) | JSON_REAL_PRECISION(6));
     json_decref(document);
     if (!text)
         return FV_NO_MEMORY(error, "the report");

@@ -34,4 +34,6 @@ json_t *fv_json_grid(const fovea_grid *grid);
 /* Prints and releases `document`. NULL stands for a document that could not be built. */
 fovea_status fv_print_json(json_t *document, fovea_error *error);
 
+bool fv_is_utf8(const char *text);
+
 #endif

@@ -73,7 +73,7 @@ static fovea_status locate_model(job *setup, const char *name, const char *from,
     const char *local = name;
     if (fv_hub_is_name(name)) {
         if (setup->is_dry)
-            setenv("HF_HUB_OFFLINE", "1", 1);
+            FV_TRY(fv_export("HF_HUB_OFFLINE", "1", error));
         const fovea_status status = fv_hub_fetch(name, false, &setup->given, cached, sizeof cached, error);
         if (status == FOVEA_ERROR_NETWORK && setup->is_dry)
             return FOVEA_OK;
@@ -89,10 +89,7 @@ static fovea_status locate_model(job *setup, const char *name, const char *from,
 }
 
 static fovea_status set_path(fv_section *section, const char *key, const char *path, fovea_error *error) {
-    json_t *text = json_string(path);
-    const bool is_text = text != NULL;
-    json_decref(text);
-    if (!is_text)
+    if (!fv_is_utf8(path))
         return FV_MISUSE(error, "%s: JSON cannot hold a path that is not UTF-8", path);
     fv_section_set_text(section, key, path);
     return FOVEA_OK;
@@ -146,7 +143,7 @@ static fovea_status turn_on(job *setup, fovea_error *error) {
     fv_section *section = &setup->section;
     if (setup->mode == VISION_UNSAID)
         setup->mode = mode_of_section(setup);
-    fv_section_take_settings(section, setup->arguments);
+    FV_TRY(fv_section_take_settings(section, setup->arguments, error));
     FV_TRY(set_program(section, error));
     FV_TRY(set_models(setup, error));
     fv_trial trial = {.arguments = setup->arguments,
@@ -157,7 +154,7 @@ static fovea_status turn_on(job *setup, fovea_error *error) {
     FV_TRY(try_devices(setup, &trial, error));
     json_t *finished = fv_section_finish(section, setup->mode == VISION_CPU ? NULL : &trial.decision);
     if (!finished)
-        return FV_MISUSE(error, "the section cannot be built: a setting is not UTF-8, or memory ran out");
+        return FV_NO_MEMORY(error, "the section");
     fv_config_set_vision(&setup->config, finished);
     if (trial.model || setup->mode == VISION_CPU)
         fv_config_set_reserve(&setup->config, or_no_reserve(section->earlier.reserve),
@@ -185,6 +182,8 @@ static fovea_status conclude(const job *setup, fovea_error *error) {
         fv_print_line(stdout, "%s needs no change", config->path);
         return FOVEA_OK;
     }
+    if (config->document.failed)
+        return FV_NO_MEMORY(error, "the config");
     if (!setup->is_dry)
         FV_TRY(fv_config_save(config, error));
     fv_print_line(stdout,
@@ -205,6 +204,8 @@ static fovea_status set_up(job *setup, fovea_error *error) {
     FV_TRY(read_mode(setup, error));
     FV_TRY(fv_config_open(&setup->config, path, error));
     fv_section_open(&setup->section, json_object_get(setup->config.root, "vision"));
+    if (setup->section.failed) /* an empty one would mean downloading another model */
+        return FV_NO_MEMORY(error, "the section");
     if (setup->mode == VISION_NONE) {
         fv_config_set_vision(&setup->config, NULL);
         fv_config_set_reserve(&setup->config, or_no_reserve(setup->section.earlier.reserve), FV_NO_RESERVE);

@@ -260,8 +260,6 @@ static fovea_status check_untouched(const fv_config *config, fovea_error *error)
 }
 
 static fovea_status save(const fv_config *config, fovea_error *error) {
-    if (config->document.failed)
-        return FV_NO_MEMORY(error, "its text");
     FV_TRY(check_untouched(config, error));
     FV_TRY(
         fv_output_write(config->path, &(fv_piece){config->document.text, config->document.size}, 1, error));

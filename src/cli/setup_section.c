@@ -1,10 +1,13 @@
 #include "cli/setup_section.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "base/cores.h"
+#include "cli/report.h"
+#include "cli/worker.h"
 
 #define RECORD "FOVEA_SETUP"
 #define DEVICE "FOVEA_DEVICE"
@@ -12,9 +15,6 @@
 #define BUDGET "FOVEA_VRAM_BUDGET"
 #define GPU_TOKENS 1024
 #define CPU_TOKENS 300
-#define WORKERS_MAX_TOKENS 4096
-#define WORKERS_MIN_TOKENS 8
-#define MOST_THREADS 16
 
 /* A setting that Strata has no key for travels as a variable. */
 static const struct {
@@ -141,11 +141,14 @@ static const char *given_setting(const fv_arguments *arguments, size_t place) {
     return value && value[0] ? value : NULL;
 }
 
-void fv_section_take_settings(fv_section *section, const fv_arguments *arguments) {
+fovea_status fv_section_take_settings(fv_section *section, const fv_arguments *arguments,
+                                      fovea_error *error) {
     for (size_t i = 0; i < FV_COUNT(places); i++) {
         const char *value = given_setting(arguments, i);
         if (!value || strcmp(value, FV_CPU_NAME) == 0) /* "gpu": false says that */
             continue;
+        if (!fv_is_utf8(value))
+            return FV_MISUSE(error, "%s: JSON cannot hold a value that is not UTF-8", places[i].name);
         if (places[i].key)
             put(section, section->keys, places[i].key, json_integer(strtol(value, NULL, 10)));
         else if (strcmp(places[i].variable, DEVICE) == 0)
@@ -153,6 +156,7 @@ void fv_section_take_settings(fv_section *section, const fv_arguments *arguments
         else
             put(section, section->env, places[i].variable, json_string(value));
     }
+    return FOVEA_OK;
 }
 
 /* ---- What the worker makes of it ---- */
@@ -163,18 +167,20 @@ static bool is_set(const fv_section *section, const char *key, const char *varia
 
 static int default_threads(void) {
     const int cores = fv_usable_cores("");
-    return FV_MIN(cores, MOST_THREADS);
+    return FV_MIN(cores, FV_MOST_DEFAULT_THREADS);
 }
 
-static void export_variables(const fv_section *section) {
+static fovea_status export_variables(const fv_section *section, fovea_error *error) {
     const char *name;
     json_t *value;
     json_object_foreach (section->env, name, value) {
         char digits[24];
         snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
-        if (json_is_string(value) || json_is_integer(value))
-            setenv(name, json_is_string(value) ? json_string_value(value) : digits, 1);
+        const char *text = json_is_integer(value) ? digits : json_string_value(value);
+        if (text && setenv(name, text, 1) != 0 && errno == ENOMEM)
+            return FV_NO_MEMORY(error, "the section's variables");
     }
+    return FOVEA_OK;
 }
 
 static fovea_status apply_keys(const fv_section *section, fovea_settings *settings, fovea_error *error) {
@@ -190,17 +196,14 @@ static fovea_status apply_keys(const fv_section *section, fovea_settings *settin
 
 fovea_status fv_section_settings(const fv_section *section, const fv_arguments *arguments, bool gpu,
                                  fovea_settings *settings, fovea_error *error) {
-    export_variables(section);
+    FV_TRY(export_variables(section, error));
     fovea_default_settings(settings);
-    settings->fit = FOVEA_FIT_LETTERBOX;
+    settings->fit = FV_STRATAS_FIT;
     settings->max_tokens = gpu ? GPU_TOKENS : CPU_TOKENS;
     settings->threads = default_threads();
     FV_TRY(fv_apply_settings(arguments, settings, error));
     FV_TRY(apply_keys(section, settings, error));
-    if (settings->max_tokens == 0)
-        settings->max_tokens = WORKERS_MAX_TOKENS;
-    if (settings->min_tokens == 0)
-        settings->min_tokens = FV_MIN(WORKERS_MIN_TOKENS, settings->max_tokens);
+    fv_worker_fill_defaults(settings);
     settings->device = gpu ? json_string_value(section->device) : FV_CPU_NAME;
     if (!gpu)
         settings->backend = FOVEA_BACKEND_CPU;

@@ -17,7 +17,7 @@ void fv_section_open(fv_section *section, const json_t *vision);
 void fv_section_close(fv_section *section);
 
 /* Lays the settings of the options and the environment, which must be valid, over the earlier ones. */
-void fv_section_take_settings(fv_section *section, const fv_arguments *arguments);
+fovea_status fv_section_take_settings(fv_section *section, const fv_arguments *arguments, fovea_error *error);
 
 /* NULL if the key is absent, null or empty. */
 const char *fv_section_text(const fv_section *section, const char *key);

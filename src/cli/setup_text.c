@@ -3,10 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
+#include "base/text.h"
 #include "device/json_text.h"
 
 #define SPACE " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static int depth_of(fv_json_path path) {
     int depth = 0;
@@ -20,14 +21,21 @@ static fv_json_path below(fv_json_path path, const char *step) {
     return path;
 }
 
-static fv_json_span span_of(const fv_document *document, fv_json_path path) {
+/* Edits name only values that are there, so one that is not found means that memory ran out. */
+static fv_json_span span_from(fv_document *document, size_t at, fv_json_path path) {
     fv_json_span span = {0, 0, 1};
-    (void)fv_json_locate(document->plain, document->size, path.steps, depth_of(path), &span);
+    document->failed |=
+        !fv_json_locate(document->plain + at, document->size - at, path.steps, depth_of(path), &span);
     return span;
 }
 
+static fv_json_span span_of(fv_document *document, fv_json_path path) {
+    return span_from(document, 0, path);
+}
+
 int fv_document_line(const fv_document *document, fv_json_path path) {
-    return span_of(document, path).line;
+    fv_document copy = *document;
+    return span_of(&copy, path).line;
 }
 
 /* The number that ends at `end` becomes 0.00... of the same length. */
@@ -49,11 +57,11 @@ fovea_status fv_document_open(fv_document *document, const char *text, size_t si
         return FV_NO_MEMORY(error, "the config");
     memcpy(document->text, text, size);
     memcpy(document->plain, text, size);
-    if (strncmp(document->plain, BYTE_ORDER_MARK, strlen(BYTE_ORDER_MARK)) == 0)
-        memset(document->plain, ' ', strlen(BYTE_ORDER_MARK));
+    memset(document->plain, ' ', fv_byte_order_mark(text, size));
     json_error_t fault;
     do
-        *root = json_loadb(document->plain, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &fault);
+        FV_TRY(fv_json_load(document->plain, size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, root, &fault,
+                            error));
     while (!*root && json_error_code(&fault) == json_error_numeric_overflow &&
            mask_number(document->plain, (size_t)fault.position));
     return *root ? FOVEA_OK : FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "line %d: %s", fault.line, fault.text);
@@ -66,6 +74,8 @@ void fv_document_close(fv_document *document) {
 }
 
 static void splice(fv_document *document, size_t start, size_t end, const char *inserted) {
+    if (document->failed)
+        return;
     const size_t length = strlen(inserted), size = document->size - (end - start) + length;
     char *text = malloc(size + 1), *plain = malloc(size + 1);
     if (!text || !plain) {
@@ -85,7 +95,7 @@ static void splice(fv_document *document, size_t start, size_t end, const char *
 
 /* Releases `value`. The text is the caller's to free. */
 static char *spell(fv_document *document, json_t *value) {
-    char *text = json_dumps(value, JSON_ENCODE_ANY);
+    char *text = fv_json_dump(value, JSON_ENCODE_ANY);
     json_decref(value);
     document->failed |= !text;
     return text;
@@ -110,7 +120,9 @@ static void note_loss(fv_document *document, fv_json_path path, fv_json_span spa
         note(document, '-', path, value, length);
         return;
     }
-    char *one_line = spell(document, json_loadb(document->plain + span.start, length, 0, NULL));
+    json_t *lost;
+    (void)fv_json_load(document->plain + span.start, length, 0, &lost, NULL, NULL);
+    char *one_line = spell(document, lost);
     if (one_line)
         note(document, '-', path, one_line, strlen(one_line));
     free(one_line);
@@ -136,14 +148,12 @@ static size_t skip_space(const fv_document *document, size_t at) {
     return at + strspn(document->plain + at, SPACE);
 }
 
-static size_t skip_value(const fv_document *document, size_t at) {
-    fv_json_span span = {0, 0, 1};
-    (void)fv_json_locate(document->plain + at, document->size - at, NULL, 0, &span);
-    return at + span.end;
+static size_t skip_value(fv_document *document, size_t at) {
+    return at + span_from(document, at, (fv_json_path){0}).end;
 }
 
 /* The member after the bracket or comma at `mark`. It is empty where the container is. */
-static member member_after(const fv_document *document, size_t mark) {
+static member member_after(fv_document *document, size_t mark) {
     const size_t start = skip_space(document, mark + 1);
     if (strchr("]}", document->plain[start]))
         return (member){mark + 1, start, start};
@@ -152,7 +162,7 @@ static member member_after(const fv_document *document, size_t mark) {
 }
 
 /* The first member that reaches `end`, or else the last. `*before` is the end of the one before it, or 0. */
-static member member_reaching(const fv_document *document, size_t bracket, size_t end, size_t *before) {
+static member member_reaching(fv_document *document, size_t bracket, size_t end, size_t *before) {
     member found = member_after(document, bracket);
     *before = 0;
     while (found.end < end && document->plain[skip_space(document, found.end)] == ',') {
@@ -182,7 +192,7 @@ static bool starts_line(const fv_document *document, member item) {
 
 /* What goes before and after the only member of the container at `bracket`: the root's first member shows
  * whether the file is indented, and by how much. */
-static void space_first_member(const fv_document *document, size_t bracket, spacing *before, spacing *after) {
+static void space_first_member(fv_document *document, size_t bracket, spacing *before, spacing *after) {
     const member model = member_after(document, span_of(document, (fv_json_path){0}).start);
     const bool is_blank = model.start == model.end;
     if (!is_blank && !starts_line(document, model))

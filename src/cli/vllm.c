@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/arith.h"
+#include "base/json.h"
 #include "cli/npy.h"
 #include "cli/output.h"
 #include "cli/report.h"
@@ -61,7 +62,7 @@ fovea_status fv_write_vllm(const char *path, const fovea_model_info *model, cons
                       array_text(fv_npy_header_of("<i8", FV_COUNT(patches), 0), patches, sizeof patches));
     }
     json_t *part = json_pack("{ss so}", "type", "image_embeds", "image_embeds", embeds);
-    char *text = json_dumps(part, JSON_COMPACT);
+    char *text = fv_json_dump(part, JSON_COMPACT);
     json_decref(part);
     if (!text)
         return FV_NO_MEMORY(error, "the request's JSON");

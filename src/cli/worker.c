@@ -1,4 +1,6 @@
 /* fovea worker, also named strata-vision: Strata's flags, defaults and exits. */
+#include "cli/worker.h"
+
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,13 +14,21 @@
 
 #define DEFAULT_MAX_TOKENS 4096
 #define DEFAULT_MIN_TOKENS 8
-#define MOST_DEFAULT_THREADS 16
 
 static int default_threads(void) {
     cpu_set_t allowed;
     const long cpus = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
                                                                           : sysconf(_SC_NPROCESSORS_ONLN);
-    return (int)FV_MIN(FV_MAX(cpus / 2, 1), MOST_DEFAULT_THREADS);
+    return (int)FV_MIN(FV_MAX(cpus / 2, 1), FV_MOST_DEFAULT_THREADS);
+}
+
+void fv_worker_fill_defaults(fovea_settings *settings) {
+    if (settings->max_tokens == 0)
+        settings->max_tokens = DEFAULT_MAX_TOKENS;
+    if (settings->min_tokens == 0)
+        settings->min_tokens = FV_MIN(DEFAULT_MIN_TOKENS, settings->max_tokens);
+    if (settings->threads == 0)
+        settings->threads = default_threads();
 }
 
 /* To Strata a negative number means the default, as 0 does. */
@@ -65,14 +75,9 @@ static fovea_status read_settings(const fv_arguments *given, fovea_settings *set
     zero_negative_numbers(&arguments);
     fovea_default_settings(settings);
     settings->max_tokens = 0;
-    settings->fit = arguments.as_strata_vision ? FOVEA_FIT_LETTERBOX : FOVEA_FIT_STRETCH;
+    settings->fit = arguments.as_strata_vision ? FV_STRATAS_FIT : FOVEA_FIT_STRETCH;
     FV_TRY(fv_apply_settings(&arguments, settings, error));
-    if (settings->max_tokens == 0)
-        settings->max_tokens = DEFAULT_MAX_TOKENS;
-    if (settings->min_tokens == 0)
-        settings->min_tokens = FV_MIN(DEFAULT_MIN_TOKENS, settings->max_tokens);
-    if (settings->threads == 0)
-        settings->threads = default_threads();
+    fv_worker_fill_defaults(settings);
     return choose_backend(gpu, settings, error);
 }
 

@@ -3,19 +3,18 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/json.h"
+#include "base/text.h"
+
 typedef struct reader {
     const char *text;
     size_t size, at;
 } reader;
 
-static size_t byte_order_mark(const char *text, size_t size) {
-    return size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-}
-
 fovea_status fv_json_parse(const char *text, size_t size, json_t **root, fovea_error *error) {
-    const size_t skipped = byte_order_mark(text, size);
+    const size_t skipped = fv_byte_order_mark(text, size);
     json_error_t fault;
-    *root = json_loadb(text + skipped, size - skipped, 0, &fault);
+    FV_TRY(fv_json_load(text + skipped, size - skipped, 0, root, &fault, error));
     if (*root)
         return FOVEA_OK;
     return FV_FAIL(error, FOVEA_ERROR_ARGUMENT, "line %d: %s", fault.line > 0 ? fault.line : 1, fault.text);
@@ -38,8 +37,9 @@ static bool take(reader *in, char character) {
 
 static json_t *take_value(reader *in) {
     json_error_t state;
-    json_t *value =
-        json_loadb(in->text + in->at, in->size - in->at, JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY, &state);
+    json_t *value;
+    (void)fv_json_load(in->text + in->at, in->size - in->at, JSON_DISABLE_EOF_CHECK | JSON_DECODE_ANY, &value,
+                       &state, NULL);
     if (value)
         in->at += (size_t)state.position;
     return value;
@@ -84,7 +84,7 @@ static bool enter(reader *in, const char *item) {
 }
 
 bool fv_json_locate(const char *text, size_t size, const char *const *path, int depth, fv_json_span *span) {
-    reader in = {text, size, byte_order_mark(text, size)};
+    reader in = {text, size, fv_byte_order_mark(text, size)};
     for (int level = 0; level < depth; level++)
         if (!enter(&in, path[level]))
             return false;

@@ -17,7 +17,8 @@ typedef struct fv_json_span {
 fovea_status fv_json_parse(const char *text, size_t size, json_t **root, fovea_error *error);
 
 /* Finds a value in text that fv_json_parse accepts. `path` holds keys, and decimal indexes for arrays; a
- * `depth` of 0 means the root. Of a repeated key the last counts, as it does in parsing. */
+ * `depth` of 0 means the root. Of a repeated key the last counts, as it does in parsing. It may also
+ * fail for lack of memory. */
 bool fv_json_locate(const char *text, size_t size, const char *const *path, int depth, fv_json_span *span);
 
 #endif

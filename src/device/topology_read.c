@@ -219,7 +219,8 @@ fovea_status fv_parse_topology(const char *text, size_t size, fv_topology *topol
     json_t *root;
     fovea_error fault;
     if (fv_json_parse(text, size, &root, &fault) != FOVEA_OK)
-        return FV_FAIL(error, FOVEA_ERROR_FILE, "%s", fault.message);
+        return FV_FAIL(error, fault.status == FOVEA_ERROR_MEMORY ? fault.status : FOVEA_ERROR_FILE, "%s",
+                       fault.message);
     const source whole = {text, size, error};
     const fovea_status status = read_root(&(place){.source = &whole, .value = root}, topology);
     json_decref(root);

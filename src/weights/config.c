@@ -6,10 +6,11 @@
 
 #include "base/arith.h"
 #include "base/file.h"
+#include "base/json.h"
+#include "base/text.h"
 #include "weights/files.h"
 
 #define MAX_CONFIG_BYTES (64 * FV_MIB)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* The length of the string, bare word or single character at `text`. */
 static size_t token_length(const char *text) {
@@ -40,7 +41,7 @@ static bool is_beyond_json(const char *token, size_t length) {
 static size_t make_strict(const char *text, size_t size, char *strict) {
     static const char null[4] = {'n', 'u', 'l', 'l'};
     size_t used = 0;
-    for (size_t at = strncmp(text, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0; at < size;) {
+    for (size_t at = fv_byte_order_mark(text, size); at < size;) {
         const size_t length = token_length(text + at);
         const bool replaced = is_beyond_json(text + at, length);
         const size_t written = replaced ? sizeof null : length;
@@ -56,9 +57,11 @@ static fovea_status parse(const char *text, size_t size, json_t **object, fovea_
     if (!strict)
         return FV_NO_MEMORY(error, "the file's contents");
     json_error_t fault;
-    json_t *root =
-        json_loadb(strict, make_strict(text, size, strict), JSON_DECODE_ANY | JSON_ALLOW_NUL, &fault);
+    json_t *root;
+    const fovea_status status = fv_json_load(strict, make_strict(text, size, strict),
+                                             JSON_DECODE_ANY | JSON_ALLOW_NUL, &root, &fault, error);
     free(strict);
+    FV_TRY(status);
     if (!root)
         return FV_FAIL(error, FOVEA_ERROR_MODEL, "line %d: %s", fault.line, fault.text);
     if (!json_is_object(root)) {

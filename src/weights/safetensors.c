@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/json.h"
 #include "weights/files.h"
 #include "weights/formats.h"
 
@@ -71,8 +72,8 @@ static fovea_status read_header(const fv_weight_file *file, size_t length, json_
     fovea_status status = fv_read_at(file->descriptor, LENGTH_BYTES, text, length, error);
     if (status == FOVEA_OK) {
         json_error_t fault;
-        *header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &fault);
-        if (!*header)
+        status = fv_json_load(text, length, JSON_REJECT_DUPLICATES, header, &fault, error);
+        if (status == FOVEA_OK && !*header)
             status = FV_FAIL(error, FOVEA_ERROR_MODEL, "the safetensors header is damaged: %s", fault.text);
     }
     free(text);

@@ -153,6 +153,14 @@ static fovea_status check_room(const transfer *t, fovea_error *error) {
                    room / FV_MIB, fv_ceil_div(needed, FV_MIB));
 }
 
+/* After a failure nobody knows which bytes reached the disk, so none is resumed from. */
+static fovea_status keep_on_disk(transfer *t, fovea_error *error) {
+    if (fsync(t->descriptor) == 0)
+        return FOVEA_OK;
+    t->held = 0;
+    return fv_cannot_write(t->download->blob, error);
+}
+
 static fovea_status complete(fv_http *http, transfer *t, fovea_error *error) {
     const off_t held = lseek(t->descriptor, 0, SEEK_END);
     t->held = (uint64_t)held;
@@ -161,7 +169,8 @@ static fovea_status complete(fv_http *http, transfer *t, fovea_error *error) {
         FV_TRY(start_over(t, error));
     FV_TRY(check_room(t, error));
     FV_TRY(receive_checked(http, t, error));
-    if (fsync(t->descriptor) != 0 || rename(t->partial, t->download->blob) != 0)
+    FV_TRY(keep_on_disk(t, error));
+    if (rename(t->partial, t->download->blob) != 0)
         return fv_cannot_write(t->download->blob, error);
     report(t, t->held);
     return FOVEA_OK;
@@ -178,8 +187,8 @@ fovea_status fv_download_blob(fv_http *http, const fv_download *download, fovea_
     if (t.descriptor < 0)
         return fv_cannot_write(t.partial, error);
     const fovea_status status = complete(http, &t, error);
-    close(t.descriptor);
-    if (status != FOVEA_OK && t.held == 0)
+    const bool lost_bytes = close(t.descriptor) != 0;
+    if (status != FOVEA_OK && (t.held == 0 || lost_bytes))
         unlink(t.partial);
     return status;
 }

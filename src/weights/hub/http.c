@@ -145,6 +145,7 @@ static fovea_status explain_failure(const fv_http *http, CURLcode code, const ch
                                     fovea_error *error) {
     const char *detail = http->detail[0] ? http->detail : curl_easy_strerror(code);
     switch (code) {
+    case CURLE_OUT_OF_MEMORY: return FV_NO_MEMORY(error, "a download");
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_RESOLVE_HOST:
     case CURLE_COULDNT_CONNECT:

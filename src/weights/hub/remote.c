@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "base/json.h"
 #include "weights/hub/download.h"
 
 #define MAX_LISTING_BYTES (64 * FV_MIB)
@@ -74,11 +75,12 @@ fovea_status fv_remote_open(fv_repository *repository, const fovea_settings *set
     body text = {0};
     fv_reply reply;
     fovea_status status = ask(remote->http, path, &text, &reply, error);
-    if (status == FOVEA_OK) {
-        json_t *model = json_loadb(text.bytes, text.size, JSON_DECODE_INT_AS_REAL, NULL);
+    json_t *model = NULL;
+    if (status == FOVEA_OK)
+        status = fv_json_load(text.bytes, text.size, JSON_DECODE_INT_AS_REAL, &model, NULL, error);
+    if (status == FOVEA_OK)
         status = read_listing(model, repository, listing, error);
-        json_decref(model);
-    }
+    json_decref(model);
     free(text.bytes);
     return status;
 }

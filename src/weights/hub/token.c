@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/text.h"
 #include "weights/hub/cache.h"
 
 #define BLANKS " \t\r\n"
@@ -32,10 +33,12 @@ fovea_status fv_authorization(char *header, size_t size, fovea_error *error) {
     fv_path path;
     char *text;
     size_t length;
-    if (fv_hub_location("HF_TOKEN_PATH", "token", path, NULL) != FOVEA_OK ||
-        fv_read_file(path, 2 * FV_MAX_TOKEN, &text, &length, NULL) != FOVEA_OK)
+    if (fv_hub_location("HF_TOKEN_PATH", "token", path, NULL) != FOVEA_OK)
         return FOVEA_OK;
-    const fovea_status status = make_header(text, path, header, size, error);
+    fovea_status status = fv_read_file(path, 2 * FV_MAX_TOKEN, &text, &length, NULL);
+    if (status != FOVEA_OK)
+        return status == FOVEA_ERROR_MEMORY ? FV_NO_MEMORY(error, "the token") : FOVEA_OK;
+    status = make_header(text + fv_byte_order_mark(text, length), path, header, size, error);
     free(text);
     return status;
 }
