@@ -5,7 +5,14 @@ function roff(text) {
     text = replace(text, "-", "\\-")
     text = replace(text, "'", "\\(aq")
     text = replace(text, "\"", "\\(dq")
-    return "\\&" replace(text, "\n", "\n\\&")
+    return "\\&" text
+}
+
+# A line that starts with a capital starts a statement; any other continues one.
+function print_details(c,    count, lines, i) {
+    count = split(details[c], lines, "\n")
+    for (i = 1; i <= count; i++)
+        print (i > 1 && lines[i] ~ /^[A-Z]/ ? ".br\n" : "") roff(lines[i])
 }
 
 function print_option(c, o) {
@@ -21,7 +28,7 @@ function print_command(c,    o, shares) {
     print ".SS " command[c]
     print "\\fB" roff(usage[c]) "\\fR\n.PP"
     print roff(toupper(substr(summary[c], 1, 1)) substr(summary[c], 2)) ".\n.PP"
-    print roff(details[c])
+    print_details(c)
     for (o = 1; o <= options[c]; o++)
         if (setting[c, o])
             shares = 1

@@ -42,8 +42,8 @@ function choices_of(name, text,    count, parts, i, words) {
 }
 
 function operands_of(text) {
-    gsub(/-[-a-z]+ [A-Z]+/, "", text)
-    return text ~ /PROGRAM/ ? "program" : text ~ "[ []("PATH_WORD")" && text !~ /hf:/ ? "file" : ""
+    gsub(/--?[a-z][-a-z]* [A-Z]+/, "", text)
+    return text ~ /PROGRAM/ ? "program" : text ~ "(" PATH_WORD ")" && text !~ /hf:/ ? "file" : ""
 }
 
 # "  -m, --model MODEL   help", or "      --json    help": the value follows the name after one space.
