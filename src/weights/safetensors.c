@@ -38,14 +38,19 @@ static bool read_shape(const json_t *shape, fv_tensor *tensor) {
     return true;
 }
 
+/* -1 if there is none. json_unpack would allocate, and report a failure of that as a mismatch. */
+static json_int_t offset_at(const json_t *offsets, size_t index) {
+    const json_t *offset = json_array_get(offsets, index);
+    return json_is_integer(offset) ? json_integer_value(offset) : -1;
+}
+
 static fovea_status read_entry(const char *name, json_t *entry, fv_catalog *catalog, fovea_error *error) {
     fv_tensor tensor = {.name = name};
-    const char *type = NULL;
-    json_t *shape = NULL;
-    json_int_t begin = 0, end = 0;
-    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &type, "shape", &shape, "data_offsets", &begin,
-                    &end) != 0 ||
-        !read_shape(shape, &tensor) || begin < 0 || end < begin)
+    const char *type = json_string_value(json_object_get(entry, "dtype"));
+    const json_t *offsets = json_object_get(entry, "data_offsets");
+    const json_int_t begin = offset_at(offsets, 0), end = offset_at(offsets, 1);
+    if (!type || !read_shape(json_object_get(entry, "shape"), &tensor) || json_array_size(offsets) != 2 ||
+        begin < 0 || end < begin)
         return FV_FAIL(error, FOVEA_ERROR_MODEL, "tensor %s has no valid dtype, shape or data_offsets", name);
     tensor.offset = (uint64_t)begin;
     const fv_storage storage = storage_named(type);
