@@ -86,7 +86,7 @@ def job(tiny_gguf, tmp_path_factory):
 def prefix(tmp_path_factory):
     """Staged under DESTDIR for a prefix that never exists, and then moved to a name that needs quoting."""
     folder = tmp_path_factory.mktemp("installed")
-    planned = install(folder / "planned", DESTDIR=str(folder / "stage"))
+    planned = install(folder / "planned", stage=folder / "stage")
     assert not planned.exists()
     return (folder / "stage" / planned.relative_to("/")).rename(folder / "my tools")
 
@@ -199,6 +199,7 @@ def test_the_deb_works_and_depends_on_what_it_links(job, tmp_path):
     deb, usr = pack("DEB", tmp_path), tmp_path / "root/usr"
     output("dpkg-deb", "--extract", deb, usr.parent)
     assert os.listdir(usr.parent) == ["usr"]
+    assert {path.stat().st_mode & 0o777 for path in usr.rglob("*")} == {0o644, 0o755}
     job.check_commands(usr)
     job.check_pkg_config(usr, tmp_path, shared=False)
     debians = {"doc/fovea/copyright", "man/man1/fovea.1.gz", "zsh/vendor-completions/_fovea"}

@@ -20,7 +20,7 @@ function print_option(c, o) {
     if (letter[c, o] != "")
         printf "\\fB%s\\fR, ", roff("-" letter[c, o])
     printf "\\fB%s\\fR", roff("--" long[c, o])
-    print value[c, o] == "" ? "" : " \\fI" roff(value[c, o]) "\\fR"
+    print (value[c, o] == "" ? "" : " \\fI" roff(value[c, o]) "\\fR")
     print roff(help[c, o])
 }
 

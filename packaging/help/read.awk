@@ -54,6 +54,7 @@ function read_option(c, line,    o) {
     match(line, /^[^ ]+/)
     long[c, o] = substr(line, 1, RLENGTH)
     line = substr(line, RLENGTH + 1)
+    value[c, o] = "" # gawk 5.2 turns an unset element into a number once a function has seen it
     if (match(line, /^ [^ ]+/)) {
         value[c, o] = substr(line, 2, RLENGTH - 1)
         line = substr(line, RLENGTH + 1)

@@ -27,13 +27,15 @@ def output(*words: object, cwd: Path | None = None, **variables: str) -> str:
     return done.stdout
 
 
-def install(prefix: Path, *options: str, **variables: str) -> Path:
-    output("cmake", "--install", BUILD, "--prefix", prefix, *options, **variables)
+def install(prefix: Path, *options: str, stage: Path | str = "") -> Path:
+    output("cmake", "--install", BUILD, "--prefix", prefix, *options, DESTDIR=str(stage))
     return prefix
 
 
 def pack(generator: str, folder: Path) -> Path:
-    output("cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", folder, cwd=folder)
+    """Under a strict umask, which must not reach the package."""
+    strictly = ["sh", "-c", 'umask 077 && exec "$@"', "sh"]
+    output(*strictly, "cpack", "--config", BUILD / "CPackConfig.cmake", "-G", generator, "-B", folder)
     (package,) = (path for path in folder.iterdir() if path.is_file())
     return package
 

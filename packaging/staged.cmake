@@ -1,4 +1,9 @@
-# CPack runs this on the staged files. It follows Debian's policy where that differs from a plain install.
+# CPack runs this on the staged files.
+
+# Folders would otherwise take the umask of the one who packs.
+execute_process(COMMAND chmod -R go+rX,go-w ${CPACK_TEMPORARY_DIRECTORY} COMMAND_ERROR_IS_FATAL ANY)
+
+# The rest follows Debian's policy where that differs from a plain install.
 if(NOT CPACK_GENERATOR STREQUAL "DEB")
   return()
 endif()
