@@ -41,6 +41,10 @@ class Device:
     def validated(self) -> bool:
         return "VK_INSTANCE_LAYERS" in self.environment
 
+    @property
+    def unvalidated_environment(self) -> dict[str, str]:
+        return {name: value for name, value in self.environment.items() if name != "VK_INSTANCE_LAYERS"}
+
     def lacks_tier(self, tier: int) -> str | None:
         if self.missing or tier == 1:
             return self.missing
