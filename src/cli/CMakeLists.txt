@@ -1,6 +1,8 @@
 add_library(fovea_cli OBJECT
   main.c command.c report.c progress.c output.c formats.c vllm.c
-  encode.c readahead.c targets.c
+  encode.c crew.c group.c queue.c readahead.c stdin.c gpus.c tally.c
+  inputs.c walk.c list_file.c paths.c table.c
+  targets.c flat_names.c guard.c dataset.c mirror.c journal.c recipe.c
   worker.c protocol.c
   devices.c device_table.c
   setup.c setup_trial.c setup_plan.c setup_section.c setup_config.c setup_text.c

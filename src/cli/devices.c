@@ -18,8 +18,8 @@ int fv_list_devices(void) {
     return FV_EXIT_DONE;
 }
 
-static fovea_status measure_need(const char *name, const fovea_settings *settings, fv_need *need,
-                                 fovea_error *error) {
+fovea_status fv_measure_need(const char *name, const fovea_settings *settings, fv_need *need,
+                             fovea_error *error) {
     fovea_model *model;
     FV_TRY(fovea_model_open(name, settings, &model, error));
     const fovea_status status = fv_need_of(model, settings, need, error);
@@ -36,7 +36,7 @@ static fovea_status gather(const fv_arguments *arguments, const fovea_settings *
     else
         fv_survey(FOVEA_BACKEND_AUTO, topology);
     if (model)
-        FV_TRY(measure_need(model, settings, &topology->need, error));
+        FV_TRY(fv_measure_need(model, settings, &topology->need, error));
     if (settings->vram_budget_mib)
         topology->need.budget_mib = settings->vram_budget_mib;
     return FOVEA_OK;

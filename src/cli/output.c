@@ -11,10 +11,11 @@
 #include <unistd.h>
 
 #include "base/arith.h"
-#include "base/error.h"
+#include "base/kernel_files.h"
 
 #define MOST_LINKS 40
 #define MOST_NAME_ATTEMPTS 100
+#define TEMPORARY_START ".fovea-"
 
 /* Below, an int result is 0 or an errno value. */
 
@@ -136,7 +137,7 @@ static int write_in_place(const char *path, const fv_piece *pieces, size_t count
 static int open_unused_name(const destination *target, temporary *file) {
     for (int attempt = 0; attempt < MOST_NAME_ATTEMPTS; attempt++) {
         char name[64];
-        snprintf(name, sizeof name, ".fovea-%ld-%d.tmp", (long)getpid(),
+        snprintf(name, sizeof name, TEMPORARY_START "%ld-%d.tmp", (long)getpid(),
                  (int)(file - temporaries) * MOST_NAME_ATTEMPTS + attempt);
         errno = beside(target->path, name, file->path);
         if (errno)
@@ -219,4 +220,45 @@ fovea_status fv_output_write(const char *path, const fv_piece *pieces, size_t co
     if (target.in_place)
         return to_status(write_in_place(path, pieces, count), error);
     return to_status(write_and_rename(&target, pieces, count), error);
+}
+
+fovea_status fv_output_append(int descriptor, fv_piece piece, fovea_error *error) {
+    return to_status(write_pieces(descriptor, &piece, 1), error);
+}
+
+fovea_status fv_output_make_folders(const char *folder, fovea_error *error) {
+    if (access(folder, F_OK) == 0)
+        return FOVEA_OK;
+    for (size_t end = 0; folder[end];) {
+        end += 1 + strcspn(folder + end + 1, "/");
+        const fv_path start = fv_path_of("%.*s", (int)end, folder);
+        if (access(start.text, F_OK) != 0 && mkdir(start.text, 0777) != 0 && errno != EEXIST)
+            return to_status(errno, error);
+    }
+    return FOVEA_OK;
+}
+
+/* In a container, every run has the same process number. */
+void fv_output_sweep(const char *folder) {
+    DIR *listing = opendir(folder);
+    for (const char *name; (name = fv_next_file(listing, TEMPORARY_START "[0-9]*-[0-9]*.tmp"));) {
+        const char *number = name + strlen(TEMPORARY_START);
+        const pid_t writer = (pid_t)fv_take_number(&number);
+        if (writer == getpid() || (writer > 0 && kill(writer, 0) != 0 && errno == ESRCH))
+            unlink(fv_path_of("%s/%s", folder, name).text);
+    }
+}
+
+bool fv_output_is_hopeless(const fovea_error *error) {
+    static const int of_the_disk[] = {ENOSPC, EDQUOT, EROFS, EIO, ENODEV, ENOTCONN, ESTALE};
+    for (size_t i = 0; i < FV_COUNT(of_the_disk); i++)
+        if (strcmp(error->message, strerror(of_the_disk[i])) == 0)
+            return true;
+    return false;
+}
+
+fovea_status fv_name_output(const char *path, fovea_status status, fovea_error *error) {
+    if (status != FOVEA_OK)
+        fv_add_context(error, "cannot write %s", path);
+    return status;
 }

@@ -10,6 +10,7 @@
 #include "cli/report.h"
 
 #define REDRAW_MILLISECONDS 100
+#define COUNT_STEP 1000
 #define BAR_CELLS 20
 #define LINES_PER_FILE 4
 #define SMALL_FILE (4 * FV_MIB)          /* gets its last line alone */
@@ -23,6 +24,8 @@ static struct {
     double started, drawn;
     bool finished;
 } current;
+
+static bool status_shown;
 
 static void describe_amount(char *text, size_t size, uint64_t done, uint64_t total) {
     const bool small = FV_MAX(done, total) < FV_MIB;
@@ -87,4 +90,23 @@ void fv_show_progress(void *user, const char *file, uint64_t done, uint64_t tota
         draw_bar(amount, done, total);
     else
         print_step(amount, done, total);
+}
+
+void fv_draw_status(const char *text) {
+    fprintf(stderr, "\r%.*s\033[K", terminal_columns() - 1, text);
+    status_shown = true;
+}
+
+void fv_erase_status(void) {
+    if (status_shown)
+        fputs("\r\033[K", stderr);
+    status_shown = false;
+}
+
+void fv_show_count(const char *what, size_t count) {
+    if (count == 0 || count % COUNT_STEP != 0 || !isatty(STDERR_FILENO))
+        return;
+    char text[128];
+    snprintf(text, sizeof text, "%s: %zu", what, count);
+    fv_draw_status(text);
 }

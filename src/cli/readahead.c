@@ -1,87 +1,60 @@
 #include "cli/readahead.h"
 
-#include <errno.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/stat.h>
 
 #include "base/arith.h"
 #include "base/clock.h"
 #include "base/error.h"
+#include "cli/stdin.h"
 
-#define MOST_STDIN_MIB 2048
+/* Both for each encoder. */
 #define MOST_THREADS 8
 #define BUDGET_BYTES (512 * FV_MIB)
 /* Until it is decoded, a picture is taken to be this many times its file, or as large as recent ones. */
 #define USUAL_COMPRESSION 16
-#define IN_TURN_ONLY SIZE_MAX
 
 typedef struct slot {
     fv_decoded decoded;
-    size_t bytes; /* counted against the budget */
     bool done;
 } slot;
 
 struct fv_readahead {
-    char **paths;
-    int count, thread_count;
-    pthread_t threads[MOST_THREADS];
+    const fv_inputs *inputs;
+    size_t encoders, thread_count;
+    pthread_t *threads;
     pthread_mutex_t lock; /* guards what follows, but for a slot's picture while it is decoded */
     pthread_cond_t room, done;
-    int oldest, next, ahead; /* pictures from `oldest` to before `next` have a slot */
+    size_t oldest, next;    /* pictures from `oldest` to before `next` have a slot */
+    size_t held, most_held; /* those, and the ones that are taken but not released */
     size_t held_bytes, recent_bytes;
     bool closing;
-    slot slots[FV_MOST_AHEAD];
-    size_t guesses[]; /* from each file's size, or IN_TURN_ONLY */
+    slot slots[]; /* FV_MOST_AHEAD for each encoder */
 };
 
-static fovea_status read_stdin(char **bytes, size_t *size, fovea_error *error) {
-    for (size_t capacity = FV_MIB; capacity <= MOST_STDIN_MIB * FV_MIB; capacity *= 2) {
-        char *grown = realloc(*bytes, capacity);
-        if (!grown)
-            return FV_NO_MEMORY(error, "the picture");
-        *bytes = grown;
-        *size += fread(*bytes + *size, 1, capacity - *size, stdin);
-        if (ferror(stdin))
-            return FV_FAIL(error, FOVEA_ERROR_FILE, "%s", strerror(errno));
-        if (*size < capacity)
-            return FOVEA_OK;
-    }
-    return FV_FAIL(error, FOVEA_ERROR_LIMIT, "the limit for a picture on stdin is %d MiB", MOST_STDIN_MIB);
-}
-
-static fovea_status read_picture(const char *path, fovea_picture **picture, fovea_error *error) {
-    if (strcmp(path, "-") != 0)
-        return fovea_picture_from_file(path, picture, error);
-    char *bytes = NULL;
-    size_t size = 0;
-    fovea_status status = read_stdin(&bytes, &size, error);
+static fovea_status read_picture(const fv_input *input, fovea_picture **picture, fovea_error *error) {
+    if (input->trouble)
+        return FV_FAIL(error, FOVEA_ERROR_FILE, "%s", fv_trouble_text(input->trouble));
+    if (!input->is_stdin)
+        return fovea_picture_from_file(input->path, picture, error);
+    char *bytes;
+    size_t size;
+    fovea_status status = fv_read_stdin("picture", &bytes, &size, error);
     if (status == FOVEA_OK)
         status = fovea_picture_from_bytes(bytes, size, picture, error);
     free(bytes);
     return status;
 }
 
-static size_t guess_bytes(const char *path) {
-    struct stat facts;
-    if (strcmp(path, "-") == 0 || stat(path, &facts) != 0 || !S_ISREG(facts.st_mode))
-        return IN_TURN_ONLY;
-    return FV_MIN((size_t)facts.st_size, BUDGET_BYTES) * USUAL_COMPRESSION;
-}
-
-fovea_status fv_readahead_open(char **paths, int count, fv_readahead **opened, fovea_error *error) {
-    fv_readahead *self = calloc(1, sizeof *self + (size_t)count * sizeof *self->guesses);
+fovea_status fv_readahead_open(const fv_inputs *inputs, int encoders, fv_readahead **opened,
+                               fovea_error *error) {
+    fv_readahead *self = calloc(1, sizeof *self + (size_t)encoders * FV_MOST_AHEAD * sizeof *self->slots);
     if (!self)
         return FV_NO_MEMORY(error, "the list of pictures");
-    self->paths = paths;
-    self->count = count;
-    self->ahead = 1;
-    for (int i = 0; i < count; i++)
-        self->guesses[i] = guess_bytes(paths[i]);
+    self->inputs = inputs;
+    self->encoders = (size_t)encoders;
+    self->most_held = 1;
     pthread_mutex_init(&self->lock, NULL);
     pthread_cond_init(&self->room, NULL);
     pthread_cond_init(&self->done, NULL);
@@ -89,35 +62,42 @@ fovea_status fv_readahead_open(char **paths, int count, fv_readahead **opened, f
     return FOVEA_OK;
 }
 
+static slot *slot_of(fv_readahead *self, size_t index) {
+    return &self->slots[index % (self->encoders * FV_MOST_AHEAD)];
+}
+
 static size_t expected_bytes(const fv_readahead *self) {
-    return FV_MIN(FV_MAX(self->guesses[self->next], self->recent_bytes), BUDGET_BYTES);
+    const size_t guess = FV_MIN(self->inputs->items[self->next].size, BUDGET_BYTES) * USUAL_COMPRESSION;
+    return FV_MIN(FV_MAX(guess, self->recent_bytes), BUDGET_BYTES);
 }
 
 static bool next_may_go_early(const fv_readahead *self) {
-    return self->next < self->count && self->next - self->oldest < self->ahead &&
-           self->guesses[self->next] != IN_TURN_ONLY &&
-           self->held_bytes + expected_bytes(self) <= BUDGET_BYTES;
+    if (self->next == self->inputs->count || self->held >= self->most_held)
+        return false;
+    const fv_input *input = &self->inputs->items[self->next];
+    const bool may_be_pipe = input->is_stdin || !(input->identity || input->trouble);
+    return !may_be_pipe && self->held_bytes + expected_bytes(self) <= self->encoders * BUDGET_BYTES;
 }
 
 /* Called with the lock, which it lets go of meanwhile. */
 static void decode_next(fv_readahead *self) {
-    slot *own = &self->slots[self->next % FV_MOST_AHEAD];
-    *own = (slot){.bytes = expected_bytes(self)};
-    self->held_bytes += own->bytes;
-    const char *path = self->paths[self->next++];
+    const size_t expected = expected_bytes(self);
+    slot *own = slot_of(self, self->next);
+    *own = (slot){.decoded.index = self->next++};
+    self->held++;
+    self->held_bytes += expected;
     pthread_mutex_unlock(&self->lock);
 
     fv_decoded *decoded = &own->decoded;
     const double began = fv_milliseconds();
-    size_t bytes = 0;
-    if (read_picture(path, &decoded->picture, &decoded->error) == FOVEA_OK)
-        bytes = 3 * (size_t)fovea_picture_width(decoded->picture) * fovea_picture_height(decoded->picture);
+    if (read_picture(&self->inputs->items[decoded->index], &decoded->picture, &decoded->error) == FOVEA_OK)
+        decoded->bytes =
+            3 * (size_t)fovea_picture_width(decoded->picture) * fovea_picture_height(decoded->picture);
     decoded->milliseconds = fv_milliseconds() - began;
 
     pthread_mutex_lock(&self->lock);
-    self->held_bytes = self->held_bytes - own->bytes + bytes;
-    self->recent_bytes = FV_MAX(bytes, self->recent_bytes / 2);
-    own->bytes = bytes;
+    self->held_bytes = self->held_bytes - expected + decoded->bytes;
+    self->recent_bytes = FV_MAX(decoded->bytes, self->recent_bytes / 2);
     own->done = true;
     pthread_cond_signal(&self->done);
     if (next_may_go_early(self))
@@ -138,38 +118,47 @@ static void *work(void *argument) {
 }
 
 void fv_readahead_start(fv_readahead *reader, int threads, int ahead) {
-    reader->ahead = ahead;
-    const int wanted = FV_MIN(FV_MIN(threads, MOST_THREADS), reader->count - reader->next);
+    reader->most_held = reader->encoders * (size_t)ahead;
+    const size_t wanted = FV_MIN(reader->encoders * (size_t)FV_MIN(threads, MOST_THREADS),
+                                 reader->inputs->count - reader->next);
+    reader->threads = wanted ? calloc(wanted, sizeof *reader->threads) : NULL;
     sigset_t all, before; /* signals belong to the main thread */
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    while (reader->thread_count < wanted &&
+    while (reader->threads && reader->thread_count < wanted &&
            pthread_create(&reader->threads[reader->thread_count], NULL, work, reader) == 0)
         reader->thread_count++;
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-const fv_decoded *fv_readahead_get(fv_readahead *reader, int index) {
-    const slot *own = &reader->slots[index % FV_MOST_AHEAD];
+const fv_decoded *fv_readahead_peek(fv_readahead *reader, bool in_turn) {
     pthread_mutex_lock(&reader->lock);
-    if (index == reader->next && (index == reader->oldest || next_may_go_early(reader)))
+    const slot *own = slot_of(reader, reader->oldest);
+    if (reader->oldest == reader->next &&
+        (in_turn ? reader->next < reader->inputs->count : next_may_go_early(reader)))
         decode_next(reader);
-    const bool begun = index < reader->next;
+    const bool begun = reader->oldest < reader->next;
     while (begun && !own->done)
         pthread_cond_wait(&reader->done, &reader->lock);
     pthread_mutex_unlock(&reader->lock);
     return begun ? &own->decoded : NULL;
 }
 
-void fv_readahead_release(fv_readahead *reader, int end) {
+void fv_readahead_take(fv_readahead *reader, fv_decoded *taken) {
+    pthread_mutex_lock(&reader->lock);
+    *taken = slot_of(reader, reader->oldest++)->decoded;
+    pthread_mutex_unlock(&reader->lock);
+}
+
+void fv_readahead_release(fv_readahead *reader, const fv_decoded *taken, int count) {
     size_t bytes = 0;
-    for (int i = reader->oldest; i < end; i++) { /* no other thread changes these */
-        fovea_picture_close(reader->slots[i % FV_MOST_AHEAD].decoded.picture);
-        bytes += reader->slots[i % FV_MOST_AHEAD].bytes;
+    for (int i = 0; i < count; i++) {
+        fovea_picture_close(taken[i].picture);
+        bytes += taken[i].bytes;
     }
     pthread_mutex_lock(&reader->lock);
     reader->held_bytes -= bytes;
-    reader->oldest = end;
+    reader->held -= (size_t)count;
     pthread_mutex_unlock(&reader->lock);
     pthread_cond_broadcast(&reader->room);
 }
@@ -181,9 +170,11 @@ void fv_readahead_close(fv_readahead *reader) {
     reader->closing = true;
     pthread_mutex_unlock(&reader->lock);
     pthread_cond_broadcast(&reader->room);
-    for (int i = 0; i < reader->thread_count; i++)
+    for (size_t i = 0; i < reader->thread_count; i++)
         pthread_join(reader->threads[i], NULL);
-    fv_readahead_release(reader, reader->next);
+    for (size_t i = reader->oldest; i < reader->next; i++)
+        fovea_picture_close(slot_of(reader, i)->decoded.picture);
+    free(reader->threads);
     pthread_cond_destroy(&reader->done);
     pthread_cond_destroy(&reader->room);
     pthread_mutex_destroy(&reader->lock);

@@ -3,6 +3,7 @@
  *   SPY_LOADER            the real loader's path
  *   SPY_LOG               a file that gets a line for each watched call: its name, then two numbers
  *   SPY_FAIL_<Function>   "N RESULT": call N of that function, from 1, returns RESULT and does nothing
+ *   SPY_LOSE_CARD<N>      "COUNT": that card is lost for good after so many submissions of its own
  *   SPY_HEAP_MIB          every heap seems to be this large, and empty
  *   SPY_NO_MEMORY         for a driver without memory: allocations are feigned, and the process ends once its
  *                         pipelines are compiled
@@ -22,6 +23,8 @@
 #include <unistd.h>
 
 #include "cards.h"
+
+#define MOST_QUEUES 64
 
 static PFN_vkGetInstanceProcAddr real_find;
 static int log_file = -1;
@@ -80,8 +83,33 @@ static uint32_t constant(const VkComputePipelineCreateInfo *info, int n) {
     return ((const uint32_t *)info->stage.pSpecializationInfo->pData)[n];
 }
 
+/* Devices are made one at a time, and each is asked for its queues before the next. */
+static int newest_card;
+static struct {
+    VkQueue handle;
+    int card, submissions;
+} queues[MOST_QUEUES];
+static int queue_count;
+static PFN_vkGetDeviceQueue real_GetDeviceQueue;
+
+static void spy_GetDeviceQueue(VkDevice device, uint32_t family, uint32_t index, VkQueue *queue) {
+    real_GetDeviceQueue(device, family, index, queue);
+    if (getenv("SPY_CARDS") && queue_count < MOST_QUEUES) {
+        queues[queue_count].handle = *queue;
+        queues[queue_count++].card = newest_card;
+    }
+}
+
+/* The latest, as a handle may be used again. */
+static int queue_number(VkQueue queue) {
+    int number = queue_count ? queue_count - 1 : 0;
+    while (number > 0 && queues[number].handle != queue)
+        number--;
+    return number;
+}
+
 // clang-format off
-CREATOR(CreateDevice, VkPhysicalDevice, VkDeviceCreateInfo, VkDevice, card_number(parent), 0)
+CREATOR(CreateDevice, VkPhysicalDevice, VkDeviceCreateInfo, VkDevice, newest_card = card_number(parent), 0)
 CREATOR(CreateBuffer, VkDevice, VkBufferCreateInfo, VkBuffer,
         info->size, (info->usage & VK_BUFFER_USAGE_STORAGE_BUFFER_BIT) != 0)
 CREATOR(AllocateMemory, VkDevice, VkMemoryAllocateInfo, VkDeviceMemory, *made, info->allocationSize)
@@ -99,7 +127,7 @@ FALLIBLE(MapMemory,
           VkMemoryMapFlags flags, void **mapped),
          (device, memory, offset, size, flags, mapped), 0, 0)
 FALLIBLE(QueueSubmit, (VkQueue queue, uint32_t count, const VkSubmitInfo *info, VkFence fence),
-         (queue, count, info, fence), 0, 0)
+         (queue, count, info, fence), queues[queue_number(queue)].card, 0)
 FALLIBLE(WaitSemaphores, (VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t patience),
          (device, info, patience), 0, 0)
 WATCHED(FreeMemory, (VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks *host),
@@ -107,6 +135,16 @@ WATCHED(FreeMemory, (VkDevice device, VkDeviceMemory memory, const VkAllocationC
 WATCHED(CmdDispatch, (VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z),
         (commands, x, y, z), (uint64_t)x * y * z, 0)
 // clang-format on
+
+static VkResult submit_unless_lost(VkQueue queue, uint32_t count, const VkSubmitInfo *info, VkFence fence) {
+    const int number = queue_number(queue);
+    char variable[32];
+    snprintf(variable, sizeof variable, "SPY_LOSE_CARD%d", queues[number].card);
+    const char *last = getenv(variable);
+    if (last && queues[number].submissions++ >= strtol(last, NULL, 10))
+        return VK_ERROR_DEVICE_LOST;
+    return spy_QueueSubmit(queue, count, info, fence);
+}
 
 static PFN_vkGetPhysicalDeviceMemoryProperties2 real_GetPhysicalDeviceMemoryProperties2;
 
@@ -174,6 +212,10 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) 
     const PFN_vkVoidFunction real = disguise(name, real_find(instance, name));
     if (getenv("SPY_NO_MEMORY") && without_memory(name))
         return without_memory(name);
+    if (strcmp(name, "vkQueueSubmit") == 0) {
+        real_QueueSubmit = (PFN_vkQueueSubmit)real;
+        return (PFN_vkVoidFunction)submit_unless_lost;
+    }
     INTERCEPT(CreateDevice)
     INTERCEPT(CreateBuffer)
     INTERCEPT(AllocateMemory)
@@ -184,7 +226,7 @@ PFN_vkVoidFunction vkGetInstanceProcAddr(VkInstance instance, const char *name) 
     INTERCEPT(CreatePipelineCache)
     INTERCEPT(CreateComputePipelines)
     INTERCEPT(MapMemory)
-    INTERCEPT(QueueSubmit)
+    INTERCEPT(GetDeviceQueue)
     INTERCEPT(WaitSemaphores)
     INTERCEPT(FreeMemory)
     INTERCEPT(CmdDispatch)
