@@ -63,7 +63,8 @@ static void take_line(reading *so_far, const char *start, size_t length) {
     if (!value)
         return;
     *value++ = '\0';
-    value += strspn(value, " \t");
+    /* Of a line that did not fit, the value may have lost digits or a unit. */
+    value += length < sizeof key ? strspn(value, " \t") : strlen(value);
     if (strcmp(key, "drm-pdev") == 0)
         so_far->client.pci = fv_parse_pci(value);
     else if (strcmp(key, "drm-client-id") == 0)

@@ -56,7 +56,7 @@ bool fv_next_name(const char **list, fv_name *name) {
         length--;
     *name = (fv_name){0};
     memcpy(name->text, start, FV_MIN(length, sizeof name->text - 1));
-    name->kind = classify(name);
+    name->kind = length < sizeof name->text ? classify(name) : FV_NAME_PART;
     return true;
 }
 
