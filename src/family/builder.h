@@ -38,7 +38,7 @@ void fv_out_of_memory(fv_builder *builder);
 
 /* A whole number from 1 to `limit`. */
 int fv_read_count(fv_builder *builder, const json_t *object, const char *key, int fallback, int limit);
-/* A positive number. */
+/* A positive number that a float can hold. */
 double fv_read_number(fv_builder *builder, const json_t *object, const char *key, double fallback);
 bool fv_read_flag(fv_builder *builder, const json_t *object, const char *key, bool fallback);
 /* Where `array` first holds `number`, or -1. */

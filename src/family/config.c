@@ -1,8 +1,13 @@
 /* The builder's readers of settings. */
+#include <float.h>
+#include <math.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "family/builder.h"
+
+/* Not far above this, the squares that the first norm adds up overflow. */
+#define LARGEST_PIXEL 1e18
 
 static const json_t *value_of(const json_t *object, const char *key) {
     const json_t *value = json_object_get(object, key);
@@ -25,10 +30,12 @@ int fv_read_count(fv_builder *builder, const json_t *object, const char *key, in
 
 double fv_read_number(fv_builder *builder, const json_t *object, const char *key, double fallback) {
     const json_t *value = value_of(object, key);
-    if (json_number_value(value) > 0)
-        return json_number_value(value);
+    const double number = json_number_value(value);
+    if (number >= FLT_MIN && number <= FLT_MAX)
+        return number;
     if (value)
-        fv_reject(builder, "the setting %s must be a positive number", key);
+        fv_reject(builder, "the setting %s must be a positive number%s", key,
+                  number > 0 ? " in the range of float32" : "");
     return fallback;
 }
 
@@ -112,6 +119,9 @@ fv_normalisation fv_read_normalisation(fv_builder *builder, const float mean[3],
         }
         result.scale[c] = rescale / spread;
         result.offset[c] = -centre / spread;
+        if (UINT8_MAX * result.scale[c] + fabs(result.offset[c]) > LARGEST_PIXEL)
+            fv_reject(builder, "the settings rescale_factor, %s and %s take pixels beyond %g", mean_key,
+                      deviation_key, LARGEST_PIXEL);
     }
     return result;
 }
