@@ -45,3 +45,5 @@ add_library(faults MODULE faults/server.c faults/memory.c faults/disk.c)
 target_compile_options(faults PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
 target_link_libraries(faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_subdirectory(fuzz)

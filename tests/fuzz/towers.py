@@ -1,0 +1,178 @@
+"""The smallest tower of each family: one block, 4 wide, with patches of 2 pixels and 4x4 positions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+Shapes = dict[str, tuple[int, ...]]
+Settings = dict[str, Any]
+WIDTH, HIDDEN, JOINED, OUTPUT = 4, 2, 16, 3
+
+
+@dataclass(frozen=True)
+class Tower:
+    """A null setting is an absent one, and gives the fuzzer a place for a value."""
+
+    shapes: Shapes
+    config: Settings
+    preprocessor: Settings | None = None
+
+
+def _layer(stem: str, *shape: int, bias: bool = True) -> Shapes:
+    return {f"{stem}.weight": shape} | ({f"{stem}.bias": shape[:1]} if bias else {})
+
+
+def _block(prefix: str, norms: str, attention: str, feed_forward: str, *, rms: bool = False) -> Shapes:
+    """Names are separated by spaces. The last of `attention` and of `feed_forward` is the way out."""
+    *qkv, projection = attention.split()
+    *ups, down = feed_forward.split()
+    shapes = _layer(projection, WIDTH, WIDTH) | _layer(down, WIDTH, HIDDEN)
+    for name in norms.split():
+        shapes |= _layer(name, WIDTH, bias=not rms)
+    for name in qkv:
+        shapes |= _layer(name, 3 * WIDTH // len(qkv), WIDTH)
+    for name in ups:
+        shapes |= _layer(name, HIDDEN, WIDTH)
+    return {prefix + name: shape for name, shape in shapes.items()}
+
+
+def _merger(norm: str, up: str, down: str, span: int = WIDTH) -> Shapes:
+    return _layer(norm, span) | _layer(up, JOINED, JOINED) | _layer(down, OUTPUT, JOINED)
+
+
+def _absent(keys: str) -> Settings:
+    return dict.fromkeys(keys.split())
+
+
+PIXELS = {"image_mean": [0.5, 0.5, 0.5], "image_std": 0.25} | _absent(
+    "do_normalize do_rescale rescale_factor"
+)
+SQUARE = PIXELS | {"size": {"height": 8, "width": 8}} | _absent("resample do_resize do_center_crop crop_size")
+CROPPED = SQUARE | {"size": {"shortest_edge": 9}, "crop_size": 8}
+AREAS = PIXELS | {"size": {"shortest_edge": 32, "longest_edge": 256}} | _absent("min_pixels max_pixels")
+SIZES = {"hidden_size": WIDTH, "num_attention_heads": 1, "num_hidden_layers": 1, "patch_size": 2}
+SIZES |= {"image_size": 8} | _absent("layer_norm_eps hidden_act")
+
+
+def _vit(kind: str, norms: str, feed_forward: str, extra: Shapes, **settings: object) -> Tower:
+    attention = " ".join(f"attention.attention.{name}" for name in ("query", "key", "value"))
+    shapes = _block("encoder.layer.0.", norms, f"{attention} attention.output.dense", feed_forward)
+    shapes |= _layer("embeddings.patch_embeddings.projection", WIDTH, 3, 2, 2) | _layer("layernorm", WIDTH)
+    shapes |= {"embeddings.cls_token": (1, 1, WIDTH), "embeddings.position_embeddings": (1, 17, WIDTH)}
+    config = {"model_type": kind, **SIZES, **_absent("qkv_bias use_swiglu_ffn"), **settings}
+    return Tower(shapes | extra, config, SQUARE if kind == "vit" else CROPPED)
+
+
+def _dinov2() -> Tower:
+    scales: Shapes = {f"encoder.layer.0.layer_scale{n}.lambda1": (WIDTH,) for n in (1, 2)}
+    gated = _layer("encoder.layer.0.mlp.weights_in", 2 * HIDDEN, WIDTH)
+    gated |= _layer("encoder.layer.0.mlp.weights_out", WIDTH, HIDDEN)
+    return _vit("dinov2", "norm1 norm2", "mlp.fc1 mlp.fc2", scales | gated, use_swiglu_ffn=True)
+
+
+def _clip_like(kind: str, own: Shapes, preprocessor: Settings, *, token: bool, **settings: object) -> Tower:
+    attention = " ".join(f"self_attn.{name}_proj" for name in ("q", "k", "v", "out"))
+    shapes = _block("encoder.layers.0.", "layer_norm1 layer_norm2", attention, "mlp.fc1 mlp.fc2")
+    shapes |= _layer("embeddings.patch_embedding", WIDTH, 3, 2, 2) | _layer("post_layernorm", WIDTH)
+    shapes["embeddings.position_embedding.weight"] = (16 + token, WIDTH)
+    if token:
+        shapes |= {"embeddings.class_embedding": (WIDTH,)} | _layer("pre_layrnorm", WIDTH)
+    vision = SIZES | _absent("model_type vision_use_head")
+    return Tower(shapes | own, {"model_type": kind, "vision_config": vision, **settings}, preprocessor)
+
+
+def _siglip() -> Tower:
+    head = _block("head.", "layernorm", "attention.out_proj", "mlp.fc1 mlp.fc2") | {
+        "head.probe": (1, 1, WIDTH)
+    }
+    head |= {"head.attention.in_proj_weight": (3 * WIDTH, WIDTH), "head.attention.in_proj_bias": (3 * WIDTH,)}
+    return _clip_like("siglip", head, SQUARE, token=False)
+
+
+def _llava() -> Tower:
+    own = _layer("multi_modal_projector.linear_1", HIDDEN, WIDTH)
+    own |= _layer("multi_modal_projector.linear_2", OUTPUT, HIDDEN)
+    unset = _absent("multimodal_projector_bias projector_hidden_act")
+    settings = {"vision_feature_layer": [-1], "vision_feature_select_strategy": "default", **unset}
+    return _clip_like("llava", own, CROPPED | _absent("do_pad"), token=True, **settings)
+
+
+def _gemma3() -> Tower:
+    own: Shapes = {"mm_soft_emb_norm.weight": (WIDTH,), "mm_input_projection_weight": (WIDTH, OUTPUT)}
+    return _clip_like("gemma3", own, SQUARE | _absent("do_pan_and_scan"), token=False, mm_tokens_per_image=4)
+
+
+def _idefics3() -> Tower:
+    own = _layer("connector.modality_projection.proj", OUTPUT, JOINED, bias=False)
+    edges = {"size": {"longest_edge": 24}, "max_image_size": {"longest_edge": 8}}
+    preprocessor = PIXELS | edges | _absent("resample do_resize do_image_splitting")
+    return _clip_like("idefics3", own, preprocessor, token=False, scale_factor=2)
+
+
+def _qwen(kind: str, feed_forward: str, own: Shapes, **settings: object) -> Tower:
+    shapes = _block("blocks.0.", "norm1 norm2", "attn.qkv attn.proj", feed_forward)
+    shapes |= _layer("patch_embed.proj", WIDTH, 3, 2, 2, 2) | own
+    vision = {"hidden_size": WIDTH, "num_heads": 1, "depth": 1, "patch_size": 2, **settings}
+    vision |= _absent("spatial_merge_size temporal_patch_size hidden_act")
+    named = {f"visual.{name}": shape for name, shape in shapes.items()}
+    return Tower(named, {"model_type": kind, "vision_config": vision}, AREAS)
+
+
+def _qwen3() -> Tower:
+    own = _merger("merger.norm", "merger.linear_fc1", "merger.linear_fc2") | {"pos_embed.weight": (16, WIDTH)}
+    head = "deepstack_merger_list.0."
+    own |= _merger(f"{head}norm", f"{head}linear_fc1", f"{head}linear_fc2", JOINED)
+    return _qwen("qwen3_vl", "mlp.linear_fc1 mlp.linear_fc2", own, deepstack_visual_indexes=[0])
+
+
+QWEN2_MERGER = _merger("merger.ln_q", "merger.mlp.0", "merger.mlp.2")
+CHECKPOINTS = {
+    "vit": _vit("vit", "layernorm_before layernorm_after", "intermediate.dense output.dense", {}),
+    "dinov2": _dinov2(),
+    "clip": _clip_like("clip", {"visual_projection.weight": (OUTPUT, WIDTH)}, CROPPED, token=True),
+    "siglip": _siglip(),
+    "mlp": _llava(),
+    "gemma3": _gemma3(),
+    "idefics3": _idefics3(),
+    "qwen2vl_merger": _qwen("qwen2_vl", "mlp.fc1 mlp.fc2", QWEN2_MERGER, embed_dim=WIDTH),
+    "qwen2.5vl_merger": _qwen(
+        "qwen2_5_vl",
+        "mlp.gate_proj mlp.up_proj mlp.down_proj",
+        QWEN2_MERGER,
+        window_size=8,
+        fullatt_block_indexes=[7],
+    ),
+    "qwen3vl_merger": _qwen3(),
+}
+
+
+def _mmproj(kind: str, own: Shapes, qkv: str = "attn_q attn_k attn_v", **keys: object) -> Tower:
+    shapes = _block("v.blk.0.", "ln1 ln2", f"{qkv} attn_out", "ffn_up ffn_down")
+    shapes |= _layer("v.patch_embd", WIDTH, 3, 2, 2) | _layer("v.post_ln", WIDTH)
+    shapes["v.position_embd.weight"] = (16, WIDTH)
+    keys |= {"embedding_length": WIDTH, "attention.head_count": 1, "block_count": 1, "patch_size": 2}
+    keys |= {"image_size": 8, "attention.layer_norm_epsilon": 1e-6, "image_std": [0.5, 0.5, 0.5]}
+    config = {"general.architecture": "clip", "clip.projector_type": kind, "clip.use_gelu": True}
+    return Tower(shapes | own, config | {f"clip.vision.{key}": value for key, value in keys.items()})
+
+
+def _mmprojs() -> dict[str, Tower]:
+    qwen = _merger("v.post_ln", "mm.0", "mm.2") | {"v.patch_embd.weight.1": (WIDTH, 3, 2, 2)}
+    deepstack = _merger("v.deepstack.0.norm", "v.deepstack.0.fc1", "v.deepstack.0.fc2", JOINED)
+    gate = _layer("v.blk.0.ffn_gate", HIDDEN, WIDTH)
+    llava = _layer("mm.0", 32, WIDTH) | _layer("mm.2", OUTPUT, 32) | _layer("v.pre_ln", WIDTH)
+    llava |= {"v.class_embd": (WIDTH,), "v.position_embd.weight": (17, WIDTH)}
+    gemma: Shapes = {"mm.soft_emb_norm.weight": (WIDTH,), "mm.input_projection.weight": (WIDTH, OUTPUT)}
+    areas: Settings = {"image_min_pixels": 32, "image_max_pixels": 256}
+    scale: Settings = {"projector.scale_factor": 2}
+    towers = [
+        _mmproj("qwen3vl_merger", qwen | deepstack, "attn_qkv", spatial_merge_size=2, **areas),
+        _mmproj("qwen2vl_merger", qwen, **areas),
+        _mmproj("qwen2.5vl_merger", qwen | gate, n_wa_pattern=2, window_size=8, **areas),
+        _mmproj("mlp", llava, feature_layer=[1]),
+        _mmproj("gemma3", gemma, **scale),
+        _mmproj("idefics3", {"mm.model.fc.weight": (OUTPUT, JOINED)}, preproc_image_size=24, **scale),
+    ]
+    return {tower.config["clip.projector_type"]: tower for tower in towers}
+
+
+MMPROJS = _mmprojs()
