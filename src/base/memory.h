@@ -1,12 +1,19 @@
 #ifndef FV_BASE_MEMORY_H
 #define FV_BASE_MEMORY_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stddef.h>
 
 /* Not zeroed; aligned to a cache line; released with free(). Large blocks ask for huge pages, which makes
  * their first touch several times faster. */
 void *fv_alloc_aligned(size_t size);
+
+/* Many libraries report a failed allocation as some other fault, or as a mere warning. This tells them apart,
+ * if errno was 0 before the call. */
+static inline bool fv_memory_ran_out(void) {
+    return errno == ENOMEM;
+}
 
 /* A block that is reused from picture to picture. Zero-initialise it. */
 typedef struct fv_scratch {

@@ -2,12 +2,10 @@
 #ifndef FV_IMAGE_DECODER_H
 #define FV_IMAGE_DECODER_H
 
-#include <errno.h>
-
 #include "image/image.h"
 
 /* Fills the zeroed `image` with the picture as it is stored, and sets `*orientation` to the EXIF orientation
- * still to be applied, if there is one. The caller frees `image` after a failure too. */
+ * still to be applied, if there is one. The caller frees `image` after a failure too. errno starts at 0. */
 typedef fovea_status fv_decoder(const uint8_t *bytes, size_t size, fv_image *image, int *orientation,
                                 fovea_error *error);
 
@@ -17,12 +15,6 @@ fv_decoder fv_decode_jpeg, fv_decode_png, fv_decode_webp, fv_decode_gif, fv_deco
 #define FV_CUT_SHORT(error, format) FV_FAIL(error, FOVEA_ERROR_PICTURE, "the %s file is cut short", format)
 #define FV_DAMAGED(error, format, cause)                                                                     \
     FV_FAIL(error, FOVEA_ERROR_PICTURE, "the %s file is damaged or unsupported: %s", format, cause)
-
-/* Most codec libraries report a failed allocation as damage, or as a mere warning. errno, which is 0 when a
- * decoder starts, tells them apart. */
-static inline bool fv_memory_ran_out(void) {
-    return errno == ENOMEM;
-}
 
 /* Checks the limits first. The pixels are not set. One spare byte follows them, so that any pixel can be
  * loaded as four bytes. */

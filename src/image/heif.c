@@ -1,13 +1,18 @@
 /* The primary picture of a HEIC or AVIF file, through libheif. */
 #include <libheif/heif.h>
 #include <pthread.h>
+#include <sys/mman.h>
 
+#include "base/arith.h"
 #include "image/bytes.h"
 #include "image/decoder.h"
 #include "image/exif.h"
 #include "image/rows.h"
 
 #define NAME "HEIC or AVIF"
+/* Above what libheif and its codecs were seen to map: threads' stacks, and planes of 10-bit RGBA. */
+#define FIXED_BYTES (64 * FV_MIB)
+#define BYTES_A_PIXEL 20
 
 typedef struct reader {
     struct heif_context *context;
@@ -21,6 +26,25 @@ static void start_libheif(void) {
 #if LIBHEIF_NUMERIC_VERSION >= 0x010d0000
     heif_init(NULL);
 #endif
+}
+
+static void *do_nothing(void *argument) {
+    return argument;
+}
+
+/* libheif aborts when memory runs out, and libde265 waits for ever for a thread that did not start. So both
+ * are tried out first. */
+static fovea_status check_room(uint64_t pixels, fovea_error *error) {
+    const size_t size = FIXED_BYTES + pixels * BYTES_A_PIXEL;
+    void *trial = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (trial == MAP_FAILED)
+        return FV_NO_MEMORY(error, "the " NAME " decoder");
+    munmap(trial, size);
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, do_nothing, NULL) != 0)
+        return FV_FAIL(error, FOVEA_ERROR_MEMORY, "cannot start a thread for the " NAME " decoder");
+    pthread_join(thread, NULL);
+    return FOVEA_OK;
 }
 
 static fovea_status checked(struct heif_error result, fovea_error *error) {
@@ -80,6 +104,9 @@ static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size
                                 heif_image_handle_get_ispe_height(self->handle), size, error));
     FV_TRY(fv_image_check_claim(heif_image_handle_get_width(self->handle),
                                 heif_image_handle_get_height(self->handle), size, error));
+    FV_TRY(check_room((uint64_t)heif_image_handle_get_ispe_width(self->handle) *
+                          heif_image_handle_get_ispe_height(self->handle),
+                      error));
     return decode_primary(self, image, error);
 }
 
@@ -89,6 +116,7 @@ fovea_status fv_decode_heif(const uint8_t *bytes, size_t size, fv_image *image, 
     *orientation = FV_UPRIGHT;
     if (is_cut(bytes, size))
         return FV_CUT_SHORT(error, NAME);
+    FV_TRY(check_room(0, error));
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libheif);
     reader self = {.context = heif_context_alloc(), .options = heif_decoding_options_alloc()};

@@ -100,6 +100,21 @@ static TIFF *open_tiff(reader *self, const char *mode) {
 }
 #endif
 
+/* libtiff keeps a tag whose values found no room, says nothing, and crashes on using it. An allocation that
+ * succeeded by its second means leaves the same errno, so one more try tells. */
+static TIFF *open_whole(reader *self, const char *mode) {
+    for (int attempt = 0; attempt < 2; attempt++) {
+        errno = 0;
+        self->stream.position = 0;
+        TIFF *tiff = open_tiff(self, mode);
+        if (!tiff || !fv_memory_ran_out())
+            return tiff;
+        TIFFClose(tiff);
+    }
+    self->starved = true;
+    return NULL;
+}
+
 static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *image, size_t file_size,
                                  fovea_error *error) {
     const uint64_t block = (uint64_t)layout->block_width * layout->block_height;
@@ -151,8 +166,7 @@ static fovea_status read_converted(TIFF *tiff, fv_image *image, char *cause) {
 
 /* Some versions of libtiff refuse to convert uncompressed tiles from a file that is not mapped. */
 static fovea_status read_converted_tiles(reader *self, fv_image *image) {
-    self->stream.position = 0;
-    TIFF *mapped = open_tiff(self, MAPPED);
+    TIFF *mapped = open_whole(self, MAPPED);
     if (!mapped)
         return FOVEA_ERROR_PICTURE;
     const fovea_status status = read_converted(mapped, image, self->cause);
@@ -161,6 +175,8 @@ static fovea_status read_converted_tiles(reader *self, fv_image *image) {
 }
 
 static fovea_status failure(const reader *self, fovea_error *error) {
+    if (self->starved)
+        return FV_NO_MEMORY(error, "the TIFF decoder");
     return self->stream.cut ? FV_CUT_SHORT(error, "TIFF") : FV_DAMAGED(error, "TIFF", self->cause);
 }
 
@@ -187,16 +203,16 @@ static fovea_status read_page(reader *self, TIFF *tiff, fv_image *image, int *or
     if (status == FOVEA_ERROR_MEMORY)
         return FV_NO_MEMORY(error, "the TIFF decoder");
     /* libtiff goes on without a tag that it cannot read, be it the palette. */
-    return status != FOVEA_OK || self->stream.cut ? failure(self, error) : FOVEA_OK;
+    return status != FOVEA_OK || self->stream.cut || self->starved ? failure(self, error) : FOVEA_OK;
 }
 
 fovea_status fv_decode_tiff(const uint8_t *bytes, size_t size, fv_image *image, int *orientation,
                             fovea_error *error) {
     reader self = {.stream = {.bytes = bytes, .size = size}, .cause = "it cannot be decoded"};
-    TIFF *tiff = open_tiff(&self, THROUGH_READS);
+    TIFF *tiff = open_whole(&self, THROUGH_READS);
     if (!tiff)
         return failure(&self, error);
     const fovea_status status = read_page(&self, tiff, image, orientation, error);
     TIFFClose(tiff);
-    return self.starved ? FV_NO_MEMORY(error, "the TIFF decoder") : status;
+    return status;
 }

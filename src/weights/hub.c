@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "base/memory.h"
 #include "weights/hub/remote.h"
 #include "weights/layout.h"
 
@@ -138,9 +139,12 @@ static fovea_status require_model(walk *w, fovea_error *error) {
 }
 
 static fovea_status walk_cache(walk *w, fovea_error *error) {
+    errno = 0;
     if (!fv_cache_select_main(&w->repository) ||
         fv_list_folder(w->repository.snapshot, &w->listing, NULL) != FOVEA_OK)
-        return FV_FAIL(error, FOVEA_ERROR_MODEL, "the cache has no copy in %s", w->repository.folder);
+        return fv_memory_ran_out()
+                   ? FV_NO_MEMORY(error, "reading the cache")
+                   : FV_FAIL(error, FOVEA_ERROR_MODEL, "the cache has no copy in %s", w->repository.folder);
     const fovea_status status = require_model(w, error);
     json_decref(w->listing);
     return status;
@@ -148,11 +152,14 @@ static fovea_status walk_cache(walk *w, fovea_error *error) {
 
 /* refs/main moves last, so an update that fails leaves the old snapshot in use. */
 static fovea_status walk_server(walk *w, const fovea_settings *settings, fovea_error *error) {
+    errno = 0;
     fovea_status status = fv_remote_open(&w->repository, settings, &w->remote, &w->listing, error);
     if (status == FOVEA_OK)
         status = require_model(w, error);
     if (status == FOVEA_OK)
         status = fv_cache_set_main(&w->repository, error);
+    if (status != FOVEA_OK && fv_memory_ran_out())
+        status = FV_NO_MEMORY(error, "a download");
     json_decref(w->listing);
     fv_remote_close(w->remote);
     return status;
@@ -183,6 +190,8 @@ fovea_status fv_hub_fetch(const char *name, bool refresh, const fovea_settings *
     walk online = cached;
     fovea_error lack = {0};
     const bool usable = walk_cache(&cached, &lack) == FOVEA_OK;
+    if (lack.status == FOVEA_ERROR_MEMORY)
+        return FV_FAIL(error, lack.status, "%s", lack.message);
     if (is_offline()) {
         if (!usable)
             return FV_FAIL(error, FOVEA_ERROR_NETWORK, "HF_HUB_OFFLINE is set and %s", lack.message);
