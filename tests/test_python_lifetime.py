@@ -1,0 +1,198 @@
+"""Closing, threads, the GIL, pickling, fork, signals and exit: none may crash or hang."""
+
+import copy
+import os
+import pickle
+import shutil
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from support import binding
+from support.binding import assert_same, fovea
+
+PICTURES = [np.random.default_rng(n).integers(0, 256, (64, 32 + 32 * n, 3), np.uint8) for n in range(4)]
+OPENING = """if True:
+    import fovea, numpy, os, signal, sys, threading
+    encoder = fovea.Encoder(sys.argv[1], device="cpu", threads=2)
+    picture = numpy.arange(64 * 64, dtype=numpy.uint8).reshape(64, 64)
+    expected = encoder.encode(picture).rows
+    real_copy = fovea._encoder._own_copy
+"""
+
+
+@pytest.fixture
+def encoder(tiny_gguf, monkeypatch):
+    binding.without_settings(monkeypatch)
+    with fovea.Encoder(tiny_gguf, device="cpu", min_tokens=1, threads=2) as opened:
+        yield opened
+
+
+def test_use_after_close(encoder):
+    with encoder:
+        assert not encoder.closed
+    encoder.close()
+    assert encoder.closed
+    assert repr(encoder).endswith(", closed>")
+    for use in (
+        lambda: encoder.encode(PICTURES[0]),
+        lambda: encoder.encode_many([]),
+        lambda: encoder.grid(64, 64),
+        lambda: pickle.dumps(encoder),
+        encoder.stages,
+        encoder.__enter__,
+    ):
+        with pytest.raises(fovea.ClosedError, match="is closed"):
+            use()
+
+
+def test_an_encoder_that_is_dropped_is_closed(tiny_gguf):
+    code = """if True:
+        import fovea, os, sys, time
+        def settles_at(count):
+            return any(len(os.listdir("/proc/self/task")) == count or time.sleep(0.01) for _ in range(3000))
+        before = len(os.listdir("/proc/self/task"))
+        encoder = fovea.Encoder(sys.argv[1], device="cpu", threads=4)
+        print(settles_at(before + 3))
+        del encoder
+        print(settles_at(before))
+    """
+    assert binding.printed(code, tiny_gguf) == ["True", "True"]
+
+
+def test_threads_share_an_encoder(encoder):
+    expected = [encoder.encode(picture) for picture in PICTURES]
+    with ThreadPoolExecutor(4) as pool:
+        for result, own in zip(pool.map(encoder.encode, PICTURES * 50), expected * 50, strict=True):
+            assert_same(result, own)
+
+
+def test_close_waits_for_the_call_of_another_thread(encoder, monkeypatch):
+    expected, real_copy = encoder.encode(PICTURES[0]), fovea._encoder._own_copy
+    closer = threading.Thread(target=encoder.close)
+
+    def close_then_copy(rows):
+        closer.start()
+        while not encoder.closed:
+            closer.join(0.001)
+        closer.join(0.05)
+        assert closer.is_alive()
+        return real_copy(rows)
+
+    monkeypatch.setattr(fovea._encoder, "_own_copy", close_then_copy)
+    assert_same(encoder.encode(PICTURES[0]), expected)
+    closer.join()
+
+
+def test_the_gil_is_released_while_a_picture_is_read(tiny_gguf, tmp_path):
+    """The library waits for a pipe that only another Python thread fills."""
+    code = """
+    import faulthandler
+    faulthandler.dump_traceback_later(60, exit=True)
+    os.mkfifo(sys.argv[2])
+    def fill():
+        with open(sys.argv[2], "wb") as pipe:
+            pipe.write(b"no picture" * 100000)
+    threading.Thread(target=fill).start()
+    try:
+        encoder.encode(sys.argv[2])
+    except fovea.PictureError:
+        print("read")
+    """
+    assert binding.printed(OPENING + code, tiny_gguf, tmp_path / "pipe") == ["read"]
+
+
+def test_the_gil_is_released_while_a_picture_is_encoded(encoder, monkeypatch):
+    """No thread is made to give way, so the other one can see the flag only if the call lets go."""
+    library, real = fovea._library.library, fovea._library.library.fovea_encode_many
+    inside, seen, finished = [], threading.Event(), threading.Event()
+
+    def flagged(*arguments):
+        inside.append(True)
+        real(*arguments)
+        inside.clear()
+
+    def watch():
+        while not finished.wait(0.0002):
+            if inside:
+                seen.set()
+
+    monkeypatch.setattr(library, "fovea_encode_many", flagged)
+    interval, watcher = sys.getswitchinterval(), threading.Thread(target=watch)
+    sys.setswitchinterval(1000)
+    try:
+        watcher.start()
+        assert any(encoder.encode(np.zeros((512, 512), np.uint8)) and seen.is_set() for _ in range(500))
+    finally:
+        finished.set()
+        watcher.join()
+        sys.setswitchinterval(interval)
+
+
+def test_a_pickle_opens_anew_with_the_same_settings(tiny_gguf, tmp_path, monkeypatch):
+    shutil.copy(tiny_gguf, tmp_path / "m.gguf")
+    monkeypatch.chdir(tmp_path)
+    with fovea.Encoder("m.gguf", device="cpu", pool="mean", progress=lambda *_: None) as first:
+        expected, pickled, twin = first.encode(PICTURES[0]), pickle.dumps(first), copy.copy(first)
+    monkeypatch.chdir(os.sep)
+    assert_same(pickle.loads(pickled).encode(PICTURES[0]), expected)
+    assert_same(twin.encode(PICTURES[0]), expected)
+    assert_same(pickle.loads(pickle.dumps(expected)), expected)
+
+
+def test_fork_while_another_thread_encodes(tiny_gguf):
+    code = """
+    inside, forked = threading.Event(), threading.Event()
+    fovea._encoder._own_copy = lambda rows: inside.set() or forked.wait() and real_copy(rows)
+    threading.Thread(target=encoder.encode, args=[picture]).start()
+    inside.wait()
+    fovea._encoder._own_copy = real_copy
+    if os.fork() == 0:
+        signal.alarm(60)
+        try:
+            encoder.encode(picture)
+        except fovea.ClosedError as error:
+            print(error)
+        encoder.close()
+        print((fovea.Encoder(sys.argv[1], device="cpu").encode(picture).rows == expected).all())
+        sys.exit()
+    forked.set()
+    print(os.wait()[1], (encoder.encode(picture).rows == expected).all())
+    """
+    lines = binding.printed(OPENING + code, tiny_gguf, PYTHONWARNINGS="ignore::DeprecationWarning")
+    assert lines == ["an encoder does not survive fork; open one in this process", "True", "0 True"]
+
+
+def test_a_signal_handler_may_close_but_not_encode(tiny_gguf):
+    code = """
+    def handler(*_):
+        try:
+            encoder.encode(picture)
+        except RuntimeError as error:
+            print(error)
+        encoder.close()
+    signal.signal(signal.SIGUSR1, handler)
+    fovea._encoder._own_copy = lambda rows: signal.raise_signal(signal.SIGUSR1) or real_copy(rows)
+    print((encoder.encode(picture).rows == expected).all(), encoder.closed)
+    """
+    refusal, result = binding.printed(OPENING + code, tiny_gguf)
+    assert "signal handler" in refusal
+    assert result == "True True"
+
+
+def test_exit_while_a_daemon_thread_encodes(tiny_gguf):
+    code = """
+    started = threading.Event()
+    def work():
+        try:
+            while encoder.encode(picture):
+                started.set()
+        except fovea.ClosedError:
+            pass
+    threading.Thread(target=work, daemon=True).start()
+    print(started.wait())
+    """
+    assert binding.printed(OPENING + code, tiny_gguf) == ["True"]
