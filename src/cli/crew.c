@@ -10,6 +10,7 @@
 #include "cli/report.h"
 
 #define MOST_WRITERS_EACH 16
+#define MOST_FAULTS_IN_A_ROW 8
 
 _Static_assert(FV_MOST_WRITERS >= FV_MAX_ENTRIES, "each encoder writes");
 
@@ -19,6 +20,7 @@ typedef struct shift {
     int largest_group;
     pthread_mutex_t reporting; /* guards the tally, the journal and what follows */
     int working;               /* encoders that are not lost */
+    int faults_in_a_row;       /* of the last one */
     bool journal_failed;
     fv_group groups[]; /* one for each encoder */
 } shift;
@@ -89,6 +91,16 @@ static void note_written(shift *self, const fv_group *group) {
     }
 }
 
+/* A card that fails leaves its work to the others. The last one gets more chances, as the picture may be what
+ * brings it down. */
+static bool gives_up(shift *self, const fv_outcome *outcome) {
+    if (outcome->kind == FV_WRITTEN)
+        self->faults_in_a_row = 0;
+    if (outcome->kind == FV_DEVICE_FAULT)
+        return self->working > 1 || ++self->faults_in_a_row >= MOST_FAULTS_IN_A_ROW;
+    return outcome->kind == FV_ENCODER_LOST;
+}
+
 /* Moves the pictures that a lost encoder leaves undone to the front, and returns their number. */
 static int report_group(shift *self, int encoder) {
     fv_group *group = &self->groups[encoder];
@@ -98,7 +110,7 @@ static int report_group(shift *self, int encoder) {
     for (int i = 0; i < group->count; i++) {
         const fv_outcome *outcome = &group->outcomes[i];
         self->crew->shares[encoder] += outcome->kind == FV_WRITTEN;
-        if (outcome->kind != FV_ENCODER_LOST) {
+        if (!(returned && outcome->kind == FV_DEVICE_FAULT) && !gives_up(self, outcome)) {
             report_picture(self, group->decoded[i].index, outcome);
             continue;
         }
@@ -141,6 +153,7 @@ static fovea_status start_and_work(shift *self, fovea_error *error) {
         group->inputs = crew->inputs;
         group->targets = crew->targets;
         group->encoder = crew->encoders[i];
+        group->has_peers = crew->count > 1;
         FV_TRY(fv_pool_open(writers, &group->writers, error));
     }
     fv_pool *threads;

@@ -8,7 +8,7 @@
 #include "cli/output.h"
 #include "cli/paths.h"
 
-#define PROBE_SIDE 64
+#define PROBE_SIDE 32
 
 /* The line goes to stderr when the rows themselves go to stdout. */
 static FILE *stream_for_result(const char *out) {
@@ -54,6 +54,10 @@ static bool may_be_encoders_fault(fovea_status status) {
     return status == FOVEA_ERROR_COMPUTE || status == FOVEA_ERROR_DEVICE;
 }
 
+static bool is_devices_fault(const fovea_error *error) {
+    return may_be_encoders_fault(error->status) && !strstr(error->message, "not finite");
+}
+
 /* A status does not tell a picture that overflows from a lost device or damaged weights, but a plain picture
  * does. */
 static bool is_lost(fovea_encoder *encoder) {
@@ -72,16 +76,18 @@ static void assign_blame(fv_group *self) {
     bool suspected = false;
     for (int i = 0; i < self->count; i++)
         suspected |= may_be_encoders_fault(self->errors[i].status);
-    if (!suspected || !is_lost(self->encoder))
-        return;
-    for (int i = 0; i < self->count; i++)
-        if (may_be_encoders_fault(self->errors[i].status))
+    const bool lost = suspected && is_lost(self->encoder);
+    for (int i = 0; suspected && i < self->count; i++) {
+        if (lost && may_be_encoders_fault(self->errors[i].status))
             self->outcomes[i].kind = FV_ENCODER_LOST;
+        else if (is_devices_fault(&self->errors[i]))
+            self->outcomes[i].kind = FV_DEVICE_FAULT;
+    }
 }
 
 void fv_group_encode(fv_group *group) {
     fovea_picture *pictures[FV_LARGEST_GROUP];
-    int pass_rows[FV_LARGEST_GROUP], all_pass_rows = 0;
+    int pass_rows[FV_LARGEST_GROUP] = {0}, all_pass_rows = 0;
     for (int i = 0; i < group->count; i++) {
         pictures[i] = group->decoded[i].picture;
         pass_rows[i] = fv_rows_in_pass(group->encoder, pictures[i]);
@@ -89,6 +95,9 @@ void fv_group_encode(fv_group *group) {
     }
     const double began = fv_milliseconds();
     fovea_encode_many(group->encoder, pictures, (size_t)group->count, group->rows, group->errors);
+    /* One fault must not cost a card. The library gives this second try only to a pass of several. */
+    if (group->has_peers && group->count == 1 && is_devices_fault(&group->errors[0]))
+        fovea_encode_many(group->encoder, pictures, 1, group->rows, group->errors);
     const double each_row = (fv_milliseconds() - began) / FV_MAX(all_pass_rows, 1);
     for (int i = 0; i < group->count; i++)
         group->outcomes[i].milliseconds = group->decoded[i].milliseconds + each_row * pass_rows[i];

@@ -10,7 +10,13 @@
 
 /* What became of one picture. */
 typedef struct fv_outcome {
-    enum { FV_WRITTEN, FV_BAD_PICTURE, FV_NOT_WRITTEN, FV_ENCODER_LOST } kind;
+    enum {
+        FV_WRITTEN,
+        FV_BAD_PICTURE,
+        FV_NOT_WRITTEN,
+        FV_DEVICE_FAULT, /* the device failed on it, but came back */
+        FV_ENCODER_LOST
+    } kind;
     const fovea_error *error;
     fovea_grid grid;
     double milliseconds;
@@ -24,6 +30,7 @@ typedef struct fv_group {
     const fv_targets *targets;
     fovea_encoder *encoder;
     fv_pool *writers;
+    bool has_peers; /* other encoders */
     int count;
     fv_decoded decoded[FV_LARGEST_GROUP];
     fovea_rows rows[FV_LARGEST_GROUP];

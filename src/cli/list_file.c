@@ -1,5 +1,6 @@
 #include "cli/list_file.h"
 
+#include <ctype.h>
 #include <iconv.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -58,7 +59,9 @@ fovea_status fv_read_list(const char *path, bool nul_ended, fv_name_taker *take,
         const char *name = text + at;
         at += strcspn(name, nul_ended ? "" : LINE_ENDS);
         text[at] = '\0';
-        if (name[nul_ended ? 0 : strspn(name, " \t")])
+        for (char *end = text + at; !nul_ended && end > name && isblank((unsigned char)end[-1]);)
+            *--end = '\0';
+        if (name[0])
             status = take(context, name, error);
     }
     free(text);
@@ -66,5 +69,5 @@ fovea_status fv_read_list(const char *path, bool nul_ended, fv_name_taker *take,
 }
 
 bool fv_fits_a_line(const char *name) {
-    return !strpbrk(name, LINE_ENDS);
+    return name[0] && !strpbrk(name, LINE_ENDS) && !isblank((unsigned char)name[strlen(name) - 1]);
 }

@@ -8,7 +8,7 @@
 
 typedef fovea_status fv_name_taker(void *context, const char *name, fovea_error *error);
 
-/* Hands over each name as it stands, but for its line's end. The path "-" is stdin. */
+/* Hands over each name as it stands, but for blanks at the end of a line. The path "-" is stdin. */
 fovea_status fv_read_list(const char *path, bool nul_ended, fv_name_taker *take, void *context,
                           fovea_error *error);
 

@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define MOST_CARDS 8
-
 typedef struct card {
     bool discrete;
     uint32_t domain, bus, device, function;
@@ -158,7 +156,8 @@ PFN_vkVoidFunction disguise(const char *name, PFN_vkVoidFunction real) {
     char *listed = getenv("SPY_CARDS");
     if (!listed)
         return real;
-    read_cards(listed);
+    if (!card_count) /* one card may be opened anew while another works */
+        read_cards(listed);
     REPLACE(EnumeratePhysicalDevices)
     REPLACE(EnumerateDeviceExtensionProperties)
     REPLACE(GetPhysicalDeviceProperties2)

@@ -4,6 +4,8 @@
 #define VK_NO_PROTOTYPES
 #include <vulkan/vulkan_core.h>
 
+#define MOST_CARDS 8
+
 /* The function to hand out in place of `real`. */
 PFN_vkVoidFunction disguise(const char *name, PFN_vkVoidFunction real);
 /* From 0; 0 too without disguises. */

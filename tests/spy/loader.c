@@ -3,7 +3,8 @@
  *   SPY_LOADER            the real loader's path
  *   SPY_LOG               a file that gets a line for each watched call: its name, then two numbers
  *   SPY_FAIL_<Function>   "N RESULT": call N of that function, from 1, returns RESULT and does nothing
- *   SPY_LOSE_CARD<N>      "COUNT": that card is lost for good after so many submissions of its own
+ *   SPY_LOSE_CARD<N>      "COUNT": that card is lost for good after so many submissions with dispatches
+ *   SPY_RESET_CARD<N>     "COUNT": likewise, but each time that it is opened anew it takes so many again
  *   SPY_HEAP_MIB          every heap seems to be this large, and empty
  *   SPY_NO_MEMORY         for a driver without memory: allocations are feigned, and the process ends once its
  *                         pipelines are compiled
@@ -24,7 +25,7 @@
 
 #include "cards.h"
 
-#define MOST_QUEUES 64
+#define MOST_QUEUES 256
 
 static PFN_vkGetInstanceProcAddr real_find;
 static int log_file = -1;
@@ -83,20 +84,22 @@ static uint32_t constant(const VkComputePipelineCreateInfo *info, int n) {
     return ((const uint32_t *)info->stage.pSpecializationInfo->pData)[n];
 }
 
-/* Devices are made one at a time, and each is asked for its queues before the next. */
-static int newest_card;
+/* A thread asks a device for its queue before it makes another. */
+static _Thread_local int newest_card;
+static _Thread_local bool dispatched; /* since the last submission */
 static struct {
-    VkQueue handle;
+    _Atomic(VkQueue) handle;
     int card, submissions;
 } queues[MOST_QUEUES];
-static int queue_count;
+static atomic_int queue_count;
 static PFN_vkGetDeviceQueue real_GetDeviceQueue;
 
 static void spy_GetDeviceQueue(VkDevice device, uint32_t family, uint32_t index, VkQueue *queue) {
     real_GetDeviceQueue(device, family, index, queue);
     if (getenv("SPY_CARDS") && queue_count < MOST_QUEUES) {
-        queues[queue_count].handle = *queue;
-        queues[queue_count++].card = newest_card;
+        const int number = queue_count++;
+        queues[number].card = newest_card;
+        queues[number].handle = *queue;
     }
 }
 
@@ -127,23 +130,30 @@ FALLIBLE(MapMemory,
           VkMemoryMapFlags flags, void **mapped),
          (device, memory, offset, size, flags, mapped), 0, 0)
 FALLIBLE(QueueSubmit, (VkQueue queue, uint32_t count, const VkSubmitInfo *info, VkFence fence),
-         (queue, count, info, fence), queues[queue_number(queue)].card, 0)
+         (queue, count, info, fence), queues[queue_number(queue)].card, dispatched)
 FALLIBLE(WaitSemaphores, (VkDevice device, const VkSemaphoreWaitInfo *info, uint64_t patience),
          (device, info, patience), 0, 0)
 WATCHED(FreeMemory, (VkDevice device, VkDeviceMemory memory, const VkAllocationCallbacks *host),
         (device, memory, host), memory, 0)
 WATCHED(CmdDispatch, (VkCommandBuffer commands, uint32_t x, uint32_t y, uint32_t z),
-        (commands, x, y, z), (uint64_t)x * y * z, 0)
+        (commands, x, y, z), (uint64_t)x * y * z, (dispatched = true, 0))
 // clang-format on
 
-static VkResult submit_unless_lost(VkQueue queue, uint32_t count, const VkSubmitInfo *info, VkFence fence) {
-    const int number = queue_number(queue);
+static bool is_used_up(const char *fault, int card, int *submissions) {
     char variable[32];
-    snprintf(variable, sizeof variable, "SPY_LOSE_CARD%d", queues[number].card);
-    const char *last = getenv(variable);
-    if (last && queues[number].submissions++ >= strtol(last, NULL, 10))
-        return VK_ERROR_DEVICE_LOST;
-    return spy_QueueSubmit(queue, count, info, fence);
+    snprintf(variable, sizeof variable, "SPY_%s_CARD%d", fault, card);
+    const char *allowed = getenv(variable);
+    return allowed && (*submissions)++ >= strtol(allowed, NULL, 10);
+}
+
+static VkResult submit_unless_lost(VkQueue queue, uint32_t count, const VkSubmitInfo *info, VkFence fence) {
+    static int submissions_of_card[MOST_CARDS];
+    const int number = queue_number(queue), card = queues[number].card;
+    const bool lost = dispatched && (is_used_up("LOSE", card, &submissions_of_card[card]) ||
+                                     is_used_up("RESET", card, &queues[number].submissions));
+    const VkResult result = lost ? VK_ERROR_DEVICE_LOST : spy_QueueSubmit(queue, count, info, fence);
+    dispatched = false;
+    return result;
 }
 
 static PFN_vkGetPhysicalDeviceMemoryProperties2 real_GetPhysicalDeviceMemoryProperties2;

@@ -1,0 +1,195 @@
+"""fovea encode skips what is finished, and nothing else."""
+
+import os
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import commands
+from support.datasets import QUICK, encoded, outputs, pictures
+from support.targets import LARGE
+
+JOURNAL = Path("out/.fovea/journal")
+RECORD = 24
+
+
+@pytest.fixture(autouse=True)
+def names(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return pictures("in/a.png", "in/b.png", "in/sub/c.png")
+
+
+@pytest.fixture
+def command(build, tiny_gguf):
+    return [build / "fovea", "encode", "-m", tiny_gguf, "in", "-o", "out", *QUICK]
+
+
+@pytest.fixture
+def encode(command):
+    def run(*arguments, status=0, **options):
+        done = commands.run(*command, *arguments, **options)
+        assert done.returncode == status, done.stderr
+        return list(encoded(done.stdout))
+
+    return run
+
+
+def rewrite(path, content):
+    """With the same date, as `cp -p` and `tar` would."""
+    before = os.stat(path)
+    Path(path).write_bytes(content)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def test_only_new_and_changed_pictures_are_encoded(encode, names):
+    assert encode() == names
+    assert encode("--threads", 2, "--batch-tokens", 8) == []
+    rewrite("in/a.png", Path("in/b.png").read_bytes())
+    assert encode() == ["in/a.png"]
+    assert outputs()["a.png.npy"] == outputs()["b.png.npy"]
+    assert pictures("in/a.jpg") == encode()
+    os.rename("out", "moved")
+    assert encode("-o", "moved") == []
+
+
+def test_a_missing_or_altered_output_is_made_again(encode, names):
+    encode()
+    good = outputs()
+    os.remove("out/a.png.npy")
+    rewrite("out/b.png.npy", good["b.png.npy"][:100])
+    Path("out/sub/c.png.npy").write_bytes(good["a.png.npy"])
+    os.utime("out/sub/c.png.npy", (0, 0))
+    assert (encode(), outputs()) == (names, good)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["--max-tokens 2", "--min-tokens 1", "--fit letterbox", "--pool mean", "--normalize", "--precision f32"],
+)
+def test_other_settings_leave_nothing_finished(encode, names, flags):
+    assert encode() == encode(*flags.split()) == names
+
+
+def test_another_model_leaves_nothing_finished(encode, names, tiny_gguf, tiny_folder):
+    shutil.copy(tiny_gguf, "m.gguf")
+    assert encode("-m", "m.gguf") == names
+    other = commands.model_with_values(tiny_gguf, "mm.2.weight", 1, 1, Path("other.gguf"))
+    rewrite("m.gguf", other.read_bytes())
+    assert encode("-m", "m.gguf") == names
+    shutil.copytree(tiny_folder, "model")
+    assert (encode("-m", "model"), encode("-m", Path("model").resolve())) == (names, [])
+    for name in ["preprocessor_config.json", "model.safetensors"]:
+        rewrite(f"model/{name}", Path("model", name).read_bytes())
+        assert encode("-m", "model") == names
+
+
+def test_a_model_that_was_downloaded_again_is_the_same(encode, names, tiny_gguf):
+    def downloaded(cache, checksum):
+        blob = Path(cache, "models--a--b/blobs", checksum * 64)
+        blob.parent.mkdir(parents=True)
+        os.symlink(Path(shutil.copy(tiny_gguf, blob)).resolve(), f"{cache}.gguf")
+        return encode("-m", f"{cache}.gguf")
+
+    assert [downloaded("x", "a"), downloaded("y", "a"), downloaded("z", "b")] == [names, [], names]
+
+
+def test_outputs_that_a_killed_run_did_not_record_are_not_trusted(encode, names):
+    encode()
+    good, journal = outputs(), JOURNAL.read_bytes()
+    encode("--normalize")
+    JOURNAL.write_bytes(journal)
+    assert (encode(), outputs()) == (names, good)
+
+
+def test_a_picture_that_went_bad_keeps_no_old_rows(encode):
+    encode()
+    for name in ["in/a.png", "in/sub/c.png"]:
+        Path(name).write_text("damaged")
+    assert (encode(status=1), list(outputs())) == ([], ["b.png.npy"])
+    pictures("in/a.png")
+    Path("in/b.png").write_text("damaged")
+    assert (encode(status=1), list(outputs())) == (["in/a.png"], ["a.png.npy"])
+
+
+def test_the_journal_heals_and_does_not_grow(encode, names):
+    encode()
+    JOURNAL.write_bytes(bytes(RECORD) + JOURNAL.read_bytes()[:-5])
+    assert (encode(), encode()) == (names[-1:], [])
+    for _ in range(3):
+        assert encode("--overwrite") == names
+    assert JOURNAL.stat().st_size == 2 * RECORD * len(names)
+
+
+def test_a_journal_that_cannot_grow_stops_the_run(command, encode, names):
+    for number in range(40):
+        shutil.copy(names[0], f"in/{number}.png")
+    done = commands.run(*command, preexec_fn=commands.file_size_limit(30 * RECORD + 1))
+    assert done.returncode == 1
+    assert "cannot write out/.fovea/journal: File too large" in done.stderr
+    assert "stopped with 12 left" in done.stderr
+    assert len(encode()) == 13
+
+
+def stop_while_writing(process):
+    """With at least two outputs written, so that one is recorded."""
+    while True:
+        os.kill(process.pid, signal.SIGSTOP)
+        assert os.WIFSTOPPED(os.waitpid(process.pid, os.WUNTRACED)[1]), "it ended without being caught"
+        files = os.listdir("out/many") if os.path.exists("out/many") else []
+        if len(files) > 2 and any(name.startswith(".") for name in files):
+            return
+        os.kill(process.pid, signal.SIGCONT)
+        os.sched_yield()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_is_finished_by_the_next(command, encode, names, number):
+    os.mkdir("in/many")
+    for index in range(400):
+        os.link(names[0], f"in/many/{index}.png")
+    allow = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    process = subprocess.Popen(
+        command, env=commands.environment(), stdout=subprocess.DEVNULL, preexec_fn=allow
+    )
+    try:
+        stop_while_writing(process)
+        rival = commands.run(*command)
+        process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
+        assert process.wait(commands.TIMEOUT) == -number
+    finally:
+        process.kill()
+    assert (rival.returncode, "another fovea encode" in rival.stderr) == (1, True)
+    written = [name for name in outputs() if name.endswith(".npy")]
+    assert len(outputs()) - len(written) == (number == signal.SIGKILL)
+    assert len(encode()) + len(written) in (403, 404)
+    many = outputs("out/many")
+    assert (len(many), set(many.values())) == (400, {Path("out/a.png.npy").read_bytes()})
+
+
+def test_a_running_writers_file_is_not_litter(encode):
+    os.mkdir("out")
+    theirs = Path(f"out/.fovea-{os.getpid()}-0.tmp")
+    theirs.touch()
+    encode()
+    assert theirs.exists()
+
+
+@pytest.mark.skipif(not LARGE or commands.SANITIZED, reason="a million files; FOVEA_TEST_LARGE=1 runs it")
+def test_a_million_files_take_little_memory(command, names):
+    for folder in range(1000):
+        os.mkdir(f"in/n{folder:08}")
+        first = shutil.copy(names[0], f"in/n{folder:08}/first.png")
+        for number in range(999):
+            os.link(first, f"in/n{folder:08}/n{folder:08}_{number:06}.JPEG")
+    os.mkdir("out")
+    os.symlink("/dev/full", "out/a.png.npy")  # ends the run at its first picture
+    done = commands.run(
+        *command, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (256 << 20,) * 2)
+    )
+    shutil.rmtree("in")
+    assert "stopped with 1000002 left" in done.stderr
