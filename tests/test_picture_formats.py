@@ -17,6 +17,7 @@ from support.picture_files import (
     bmp,
     chunk,
     flattened,
+    heif_grid,
     noise,
     noise_in_mode,
     orientation_tag,
@@ -229,6 +230,11 @@ def test_heif_alpha_grey_and_odd_sizes(decoder, kind):
     clear.putalpha(clear.getchannel("R"))
     for image in (clear, photo().convert("L"), photo(1, 1), photo(305, 30)):
         decoder.expect(saved(image, kind, quality=95), over_white(image), HEIF_TOLERANCE)
+
+
+def test_heif_in_tiles(decoder):
+    decoder.need("HEIF")
+    decoder.expect(heif_grid(photo(200, 130), 64), np.asarray(photo(200, 130)), HEIF_TOLERANCE)
 
 
 def test_heif_of_ten_bits(decoder):

@@ -7,11 +7,12 @@
 #include "image/bytes.h"
 #include "image/decoder.h"
 #include "image/exif.h"
+#include "image/heif_sizes.h"
 #include "image/rows.h"
 
 #define NAME "HEIC or AVIF"
 /* Above what libheif and its codecs were seen to map: threads' stacks, and planes of 10-bit RGBA. */
-#define FIXED_BYTES (64 * FV_MIB)
+#define FIXED_BYTES (96 * FV_MIB)
 #define BYTES_A_PIXEL 20
 
 typedef struct reader {
@@ -93,20 +94,27 @@ static fovea_status decode_primary(reader *self, fv_image *image, fovea_error *e
     return FOVEA_OK;
 }
 
+/* As declared, after cropping, and as coded. */
+static fovea_status check_sizes(const struct heif_image_handle *handle, const uint8_t *bytes, size_t size,
+                                fovea_error *error) {
+    const fv_heif_size declared = {heif_image_handle_get_ispe_width(handle),
+                                   heif_image_handle_get_ispe_height(handle)};
+    FV_TRY(fv_image_check_claim(declared.width, declared.height, size, error));
+    FV_TRY(fv_image_check_claim(heif_image_handle_get_width(handle), heif_image_handle_get_height(handle),
+                                size, error));
+    const fv_heif_size coded = fv_heif_largest_size(bytes, size);
+    const fv_heif_size largest = fv_heif_pixels(coded) > fv_heif_pixels(declared) ? coded : declared;
+    FV_TRY(fv_image_check_claim(largest.width, largest.height, size, error));
+    return check_room(fv_heif_pixels(largest), error);
+}
+
 static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size, fv_image *image,
                                  fovea_error *error) {
     if (!self->context || !self->options)
         return FV_NO_MEMORY(error, "the " NAME " decoder");
     FV_TRY(checked(heif_context_read_from_memory_without_copy(self->context, bytes, size, NULL), error));
     FV_TRY(checked(heif_context_get_primary_image_handle(self->context, &self->handle), error));
-    /* Both the coded size and the size after cropping. */
-    FV_TRY(fv_image_check_claim(heif_image_handle_get_ispe_width(self->handle),
-                                heif_image_handle_get_ispe_height(self->handle), size, error));
-    FV_TRY(fv_image_check_claim(heif_image_handle_get_width(self->handle),
-                                heif_image_handle_get_height(self->handle), size, error));
-    FV_TRY(check_room((uint64_t)heif_image_handle_get_ispe_width(self->handle) *
-                          heif_image_handle_get_ispe_height(self->handle),
-                      error));
+    FV_TRY(check_sizes(self->handle, bytes, size, error));
     return decode_primary(self, image, error);
 }
 

@@ -6,7 +6,8 @@ option(FOVEA_FUZZ "Link the fuzz targets with libFuzzer (needs clang)" OFF)
 set(src ${PROJECT_SOURCE_DIR}/src)
 add_library(fuzzed STATIC choice.c fuzz.c model.c plan.c scratch.c tensors.c
             ${src}/api/model.c ${src}/api/settings.c ${src}/cli/protocol.c ${src}/cli/report.c
-            ${src}/image/bmp.c ${src}/image/exif.c ${src}/image/image.c ${src}/image/rows.c)
+            ${src}/image/bmp.c ${src}/image/exif.c ${src}/image/heif_sizes.c ${src}/image/image.c
+            ${src}/image/rows.c)
 target_link_libraries(fuzzed PUBLIC fovea_base fovea_device fovea_family fovea_plan fovea_weights)
 
 add_custom_target(fuzzers)

@@ -41,3 +41,26 @@ def bmp() -> Corpus:
         _bmp(_info(4, 2, 4), palette, runs),
     ]
     return Corpus(seeds, [b"\0\1", b"\0\2", b"\xff\xff\xff\x7f", b"\0\0\0\x80", b"\xff\xff\xff\xff"])
+
+
+def _box(name: bytes, *contents: bytes) -> bytes:
+    return struct.pack(">I", 8 + sum(map(len, contents))) + name + b"".join(contents)
+
+
+def _heif(kind: bytes, item: bytes, properties: bytes = b"") -> bytes:
+    """One item, which lies in idat."""
+    entry = _box(b"infe", struct.pack(">IHH", 2 << 24, 1, 0), kind)
+    place = struct.pack(">I6H2I", 1 << 24, 0x4400, 1, 1, 1, 0, 1, 0, len(item))
+    boxes = [_box(b"iinf", struct.pack(">IH", 0, 1), entry), _box(b"iloc", place), _box(b"idat", item)]
+    return _box(b"meta", bytes(4), *boxes, _box(b"iprp", _box(b"ipco", properties)))
+
+
+def heif_sizes() -> Corpus:
+    sequence_set = b"\x42\1\1" + b"\x11" * 12 + b"\xa0\x20\x81\x05"
+    hevc = _box(b"hvcC", bytes(22), struct.pack(">2B2H", 1, 33, 1, len(sequence_set)), sequence_set)
+    seeds = [
+        _heif(b"grid", struct.pack(">4B2H", 0, 0, 1, 1, 128, 128), hevc),
+        _heif(b"iovl", struct.pack(">2B8x2I", 0, 1, 640, 480)),
+        _heif(b"av01", b"\x12\0\x0a\6\x18\x15\x7f\xfd\x82\x04"),
+    ]
+    return Corpus(seeds, [b"meta", b"infe", b"hvcC", b"av01", b"grid", b"\0\0\3", b"\0\0\0\1"])

@@ -8,6 +8,7 @@ import struct
 import zlib
 from collections.abc import Sequence
 from typing import Any
+from unittest import mock
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -77,6 +78,14 @@ def saved(image: Image.Image, kind: str, **options: Any) -> bytes:
         pillow_heif.register_heif_opener()
     image.save(file, kind, **options)
     return file.getvalue()
+
+
+def heif_grid(image: Image.Image, tile: int) -> bytes:
+    """In tiles, as phones write them."""
+    import pillow_heif
+
+    with mock.patch.object(pillow_heif.options, "GRID_TILE_SIZE", tile):
+        return saved(image, "HEIF")
 
 
 def orientation_tag(value: int) -> bytes:
