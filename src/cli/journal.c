@@ -65,7 +65,8 @@ static fovea_status read_records(fv_journal *self, size_t *bytes, fovea_error *e
         if (count == 0)
             break;
         for (size_t i = 0; i < count; i++)
-            if (batch[i].name) /* a crash of the machine can leave zeros */
+            if (batch[i].name &&
+                batch[i].owner) /* a crash or a full disk can leave zeros, from any field on */
                 FV_TRY(remember(self, batch[i], error));
         whole += count * sizeof *batch;
     }
