@@ -40,9 +40,10 @@ add_library(mock_cuda SHARED mock/cuda.c)
 set_target_properties(mock_cuda PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                                            LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/mock)
 
-# Preloaded, it makes allocations and writes fail. It runs before a sanitizer has started.
+# Preloaded, it makes allocations and writes fail. It runs before a sanitizer has started, and -O2 makes its
+# calls tail calls, so that a sanitizer still sees who allocates.
 add_library(faults MODULE faults/server.c faults/memory.c faults/disk.c)
-target_compile_options(faults PRIVATE -fno-sanitize=all -U_FORTIFY_SOURCE)
+target_compile_options(faults PRIVATE -O2 -fno-sanitize=all -U_FORTIFY_SOURCE)
 target_link_libraries(faults PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 set_target_properties(faults PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 

@@ -32,13 +32,14 @@ static bool watches(int descriptor) {
     return descriptor >= 0 && descriptor < MOST_DESCRIPTORS && is_watched[descriptor];
 }
 
-/* The file keeps its size, and ends in zeros. */
+/* The file keeps its size, and ends in zeros. Like a sector, they start at a multiple of 8. */
 static bool loses_writes(int descriptor) {
     const size_t bytes = watches(descriptor) ? atomic_exchange(&unsynced_bytes[descriptor], 0) : 0;
     if (!bytes || !is_full())
         return false;
     const off_t size = lseek(descriptor, 0, SEEK_END);
-    if (ftruncate(descriptor, size - (off_t)(bytes + 1) / 2) == 0 && ftruncate(descriptor, size) == 0)
+    if (ftruncate(descriptor, (size - (off_t)(bytes + 1) / 2) / 8 * 8) == 0 &&
+        ftruncate(descriptor, size) == 0)
         errno = ENOSPC;
     return true;
 }

@@ -3,13 +3,14 @@
  * status. Forking saves loading fifty libraries for each run.
  *
  * A run's streams are the files in, out and err in $FAULTS_FOLDER. `calls` there gets a line "STACK LIBRARY"
- * for the first call that fails, or with FIRST 0 for every call, and `status` is /proc/self/status at the
- * end.
+ * for the first call that fails, or with FIRST 0 for every call, and one for a crash or for a run that takes
+ * over $FAULTS_PATIENCE seconds. `status` is /proc/self/status at the end.
  */
 #include <execinfo.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -21,7 +22,7 @@
 
 #include "faults.h"
 
-enum { MOST_FRAMES = 12, PATIENCE_SECONDS = 120 };
+enum { MOST_FRAMES = 14 };
 
 typedef int main_function(int count, char **words, char **variables);
 
@@ -34,7 +35,7 @@ static _Thread_local bool busy __attribute__((tls_model("initial-exec")));
 
 static bool only_passes_on(const char *library) {
     return strstr(library, "libfaults") || strstr(library, "libc.so") || strstr(library, "libstdc++") ||
-           strstr(library, "libasan");
+           strstr(library, "libasan") || strstr(library, "libgcc_s");
 }
 
 static void record_call(void) {
@@ -64,6 +65,23 @@ bool fault_strikes(fault_kind kind) {
         busy = false;
     }
     return number >= first && number <= last;
+}
+
+static void record_crash(int number) {
+    busy = true;
+    record_call();
+    raise(number);
+}
+
+/* A sanitizer keeps its own handlers. */
+static void record_crashes(void) {
+    static const int fatal[] = {SIGSEGV, SIGBUS, SIGABRT, SIGALRM};
+    const struct sigaction record = {.sa_handler = record_crash, .sa_flags = SA_RESETHAND | SA_NODEFER};
+    for (size_t i = 0; i < sizeof fatal / sizeof *fatal; i++) {
+        struct sigaction present;
+        if (sigaction(fatal[i], NULL, &present) == 0 && present.sa_handler == SIG_DFL)
+            sigaction(fatal[i], &record, NULL);
+    }
 }
 
 static void disarm(void) {
@@ -105,7 +123,8 @@ static int run(fault_kind kind, int count, char **words, char **variables) {
     redirect(STDERR_FILENO, "err", O_WRONLY | O_TRUNC);
     calls_file = open_in_folder("calls", O_WRONLY | O_TRUNC | O_APPEND);
     const int status_file = open_in_folder("status", O_WRONLY | O_TRUNC);
-    alarm(PATIENCE_SECONDS);
+    record_crashes();
+    alarm(strtol(getenv("FAULTS_PATIENCE"), NULL, 10));
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     pthread_atfork(NULL, NULL, disarm);
     if (kind == FAULT_CAP)
