@@ -12,6 +12,6 @@ fovea_status fv_need_of(const fovea_model *model, const fovea_settings *settings
 
 /* Lists this machine's devices through every API that `backend` allows, and leaves the need at 0. A driver
  * that is missing, crashes or hangs only leaves its `trouble`. */
-void fv_survey(fovea_backend backend, fv_topology *topology);
+fovea_status fv_survey(fovea_backend backend, fv_topology *topology, fovea_error *error);
 
 #endif

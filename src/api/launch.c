@@ -139,7 +139,7 @@ static fovea_status choose_and_open(launch *self, const fovea_model *model, fv_r
                                     fv_launched *launched, fovea_error *error) {
     const fv_request request = fv_request_of(self->settings);
     if (!fv_request_is_cpu(&request)) {
-        fv_survey_and_stay(request.backend, &self->surveyors, &self->topology);
+        FV_TRY(fv_survey_and_stay(request.backend, &self->surveyors, &self->topology, error));
         FV_TRY(fv_need_of(model, self->settings, &self->topology.need, error));
     }
     FV_TRY(fv_choose(&self->topology, &request, &self->choice, error));

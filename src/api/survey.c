@@ -102,15 +102,18 @@ static void ask_drivers(fovea_backend backend, fv_isolated *questions, findings 
     }
 }
 
-void fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topology *topology) {
+fovea_status fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topology *topology,
+                                fovea_error *error) {
     *topology = (fv_topology){0};
     *surveyors = (fv_surveyors){0};
     const char *visible = getenv("GGML_VK_VISIBLE_DEVICES");
     topology->has_ggml_visible = visible != NULL;
     snprintf(topology->ggml_visible, sizeof topology->ggml_visible, "%s", visible ? visible : "");
-    findings *found = backend == FOVEA_BACKEND_CPU ? NULL : calloc(1, sizeof *found);
+    if (backend == FOVEA_BACKEND_CPU)
+        return FOVEA_OK;
+    findings *found = calloc(1, sizeof *found);
     if (!found)
-        return;
+        return FV_NO_MEMORY(error, "listing the devices");
     /* First, since a card that wakes takes its evicted memory back only slowly. */
     fv_read_host("", &found->host);
     ask_drivers(backend, surveyors->questions, found, topology);
@@ -119,6 +122,7 @@ void fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topol
         add_nvml_facts(&found->nvml.answer, &topology->entries[i]);
     }
     free(found);
+    return FOVEA_OK;
 }
 
 void fv_dismiss(fv_surveyors *surveyors) {
@@ -126,8 +130,9 @@ void fv_dismiss(fv_surveyors *surveyors) {
         fv_isolated_end(&surveyors->questions[i]);
 }
 
-void fv_survey(fovea_backend backend, fv_topology *topology) {
+fovea_status fv_survey(fovea_backend backend, fv_topology *topology, fovea_error *error) {
     fv_surveyors surveyors;
-    fv_survey_and_stay(backend, &surveyors, topology);
+    const fovea_status status = fv_survey_and_stay(backend, &surveyors, topology, error);
     fv_dismiss(&surveyors);
+    return status;
 }

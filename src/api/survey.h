@@ -2,6 +2,7 @@
 #ifndef FV_API_SURVEY_H
 #define FV_API_SURVEY_H
 
+#include "base/error.h"
 #include "device/isolate.h"
 #include "device/topology.h"
 
@@ -12,7 +13,8 @@ typedef struct fv_surveyors {
 } fv_surveyors;
 
 /* As fv_survey, but the cards stay awake until the surveyors are dismissed. */
-void fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topology *topology);
+fovea_status fv_survey_and_stay(fovea_backend backend, fv_surveyors *surveyors, fv_topology *topology,
+                                fovea_error *error);
 void fv_dismiss(fv_surveyors *surveyors);
 
 #endif

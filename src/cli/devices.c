@@ -13,7 +13,9 @@ int fv_list_devices(void) {
     fovea_default_settings(&settings);
     const fv_request request = fv_request_of(&settings);
     fv_topology topology;
-    fv_survey(FOVEA_BACKEND_AUTO, &topology);
+    fovea_error error;
+    if (fv_survey(FOVEA_BACKEND_AUTO, &topology, &error) != FOVEA_OK)
+        return fv_report(&error);
     fv_print_gpu_rows(&topology, &request);
     return FV_EXIT_DONE;
 }
@@ -34,7 +36,7 @@ static fovea_status gather(const fv_arguments *arguments, const fovea_settings *
     if (file)
         FV_TRY(fv_read_topology(file, topology, error));
     else
-        fv_survey(FOVEA_BACKEND_AUTO, topology);
+        FV_TRY(fv_survey(FOVEA_BACKEND_AUTO, topology, error));
     if (model)
         FV_TRY(fv_measure_need(model, settings, &topology->need, error));
     if (settings->vram_budget_mib)

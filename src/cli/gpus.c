@@ -107,7 +107,7 @@ static fovea_status take_all(picking *self, fovea_error *error) {
 fovea_status fv_choose_gpus(const char *list, const char *model, const fovea_settings *settings,
                             fv_gpus *gpus, fovea_error *error) {
     picking self = {.request = fv_request_of(settings), .gpus = gpus};
-    fv_survey(settings->backend, &self.topology);
+    FV_TRY(fv_survey(settings->backend, &self.topology, error));
     FV_TRY(fv_measure_need(model, settings, &self.topology.need, error));
     return is_all(list) ? take_all(&self, error) : take_named(&self, list, error);
 }
