@@ -97,8 +97,9 @@ static fovea_status look(const fv_trial *trial, survey *found, fovea_error *erro
     fovea_model *model = NULL;
     if (trial->model)
         FV_TRY(fovea_model_open(trial->model, &found->settings, &model, error));
-    FV_TRY(fv_survey(found->settings.backend, &found->topology, error));
-    const fovea_status status = fv_need_of(model, &found->settings, &found->topology.need, error);
+    fovea_status status = fv_survey(found->settings.backend, &found->topology, error);
+    if (status == FOVEA_OK)
+        status = fv_need_of(model, &found->settings, &found->topology.need, error);
     fovea_model_close(model);
     FV_TRY(status);
     const fv_decision *earlier = &trial->section->earlier;
