@@ -50,7 +50,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("download") and OFFLINE:
         pytest.skip("needs a download, and FOVEA_TEST_OFFLINE=1")
     if item.get_closest_marker("large") and not LARGE:
-        pytest.skip("a large download; FOVEA_TEST_LARGE=1 runs it")
+        pytest.skip("slow or a large download; FOVEA_TEST_LARGE=1 runs it")
 
 
 def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:

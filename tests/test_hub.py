@@ -11,7 +11,7 @@ from pathlib import Path
 import huggingface_hub
 import pytest
 
-from support.mock_hub import REPOSITORY, MockHub
+from support.mock_hub import REPOSITORY, MockHub, needs_downloads
 
 NAME = f"hf:{REPOSITORY}"
 WEIGHTS = random.Random(1).randbytes(100_000)
@@ -20,9 +20,8 @@ INDEX = "model.safetensors.index.json"
 
 
 @pytest.fixture
-def hub(build):
-    if "FOVEA_HUB:BOOL=OFF" in (build / "CMakeCache.txt").read_text():
-        pytest.skip("built without downloads")
+def hub():
+    needs_downloads()
     server = MockHub()
     server.files = MODEL | {"pytorch_model.bin": b"unwanted", "processor_config.json": b"{ }"}
     yield server

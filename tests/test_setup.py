@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from support import checkpoints, commands, sve, vulkan
-from support.mock_hub import REPOSITORY, MockHub
+from support.mock_hub import REPOSITORY, MockHub, needs_downloads
 
 RESERVE = "--vram-reserve-mib"
 ARGS = ["--pack", "/packs/q", "--native", "/models/text.gguf"]
@@ -237,9 +237,8 @@ def test_the_file_is_replaced_whole_or_not_at_all(machine, cpu):
     assert sorted(os.listdir()) == ["real.json", "strata.json"]
 
 
-def test_a_model_is_downloaded_once_and_never_by_a_dry_run(machine, build, tiny_gguf, request):
-    if "FOVEA_HUB:BOOL=OFF" in (build / "CMakeCache.txt").read_text():
-        pytest.skip("built without downloads")
+def test_a_model_is_downloaded_once_and_never_by_a_dry_run(machine, tiny_gguf, request):
+    needs_downloads()
     hub = MockHub()
     request.addfinalizer(hub.close)
     hub.files = {"mmproj.gguf": tiny_gguf.read_bytes()}
