@@ -11,7 +11,7 @@
 
 #define LONGEST_INPUT 400 /* room for a name that is too long; more names only take time */
 #define CARD(api_, driver_, name, bus_, uuid_, free_mib)                                                     \
-    .api = FOVEA_BACKEND_##api_, .driver = driver_, .description = name,                                     \
+    .api = FOVEA_BACKEND_##api_, .driver = {driver_}, .description = {name},                                 \
     .pci = {.known = (bus_) != 0, .bus = (bus_)}, .uuid = {true, {0xab, (uuid_)}},                           \
     .heaps = {{true, 8192, (free_mib), 0}}, .heap_count = 1
 
@@ -39,7 +39,7 @@ static void check_identities(const char *text) {
 static void check_names(const char *list) {
     const fv_cards cards = fv_merge_cards(&machine);
     fv_name name;
-    for (const char *start = list; fv_next_name(&list, &name); start = list) {
+    for (const char *start = list; start && fv_next_name(&list, &name); start = list) {
         check_identities(name.text);
         REQUIRE(list == (strchr(start, ',') ? strchr(start, ',') + 1 : NULL));
         /* What did not fit could have changed the meaning of what did. */

@@ -30,7 +30,8 @@ def sysfs() -> Corpus:
         parts(
             "xe", node, node, "", "pid:[1]", card[0], "suspended\n", *card[2:], *rest, "a\n", stat, "pos: 0\n"
         ),
-        parts("nvidia", node, "", "", "", *card, *rest[:5], gib, "python\n", stat, "\0" + "x" * 9),
+        parts("nvidia", node, "", "", "", *card, *rest[:5], gib, "python\n", stat, INTEL, "", "", "x"),
+        parts(*links[:3], "", "", "0x030000", *[""] * 11, "a", stat.replace("S", "Z"), "", "", "", "x"),
     ]
     words = ["connected", "unsupported", "i915", "nvidia", "0x030200", "fovea", "ollama", ") Z ", "9" * 18]
     return Corpus(seeds, [*words, "65535", "4294967295", "location_id ", "domain "])
@@ -66,5 +67,17 @@ def topology() -> Corpus:
         "broken_driver": False,
     }
     seeds = [f"{compact({**common, 'entries': entries})}\n".encode() for entries in machines]
-    words = ['"integrated"', '"virtual"', '"other"', '"cpu"', '"1,0"', "\ufeff", "\r\n", "™", "{},", "null,"]
+    words = [
+        '"integrated"',
+        '"virtual"',
+        '"other"',
+        '"cpu"',
+        '"1,0"',
+        "\ufeff",
+        "\r\n",
+        "™",
+        "{},",
+        "null,",
+        "{}," * 16,
+    ]
     return Corpus(seeds, words)

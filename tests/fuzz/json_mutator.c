@@ -1,43 +1,18 @@
 /* Most changes of bytes only break the syntax of JSON. Half of these swap one value for another instead. */
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/arith.h"
 #include "fuzz.h"
+#include "mutator.h"
 
-size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
-size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
-
-static const char *const values[] = {"null",
-                                     "true",
-                                     "false",
-                                     "\"\"",
-                                     "\"\\u0000\"",
-                                     "[]",
-                                     "{}",
-                                     "[0]",
-                                     "[1,1,1]",
-                                     "[0,0]",
-                                     "{\"height\":3,\"width\":8}",
-                                     "{\"shortest_edge\":5}",
-                                     "{\"longest_edge\":9}",
-                                     "-1",
-                                     "-2",
-                                     "0.5",
-                                     "1e-30",
-                                     "1e-46",
-                                     "1e-300",
-                                     "1e30",
-                                     "1e39",
-                                     "1e300",
-                                     "NaN",
-                                     "Infinity",
-                                     "2147483647",
-                                     "-2147483649",
-                                     "9223372036854775807",
-                                     "-9223372036854775808",
-                                     "18446744073709551616"};
+/* clang-format off */
+static const char *const values[] = {
+    "null", "true", "false", "\"\"", "\"\\u0000\"", "[]", "{}", "[0]", "[1,1,1]", "[0,0]",
+    "{\"height\":3,\"width\":8}", "{\"shortest_edge\":5}", "{\"longest_edge\":9}",
+    "-1", "-2", "0.5", "1e-30", "1e-46", "1e-300", "1e30", "1e39", "1e300", "NaN", "Infinity",
+    "2147483647", "-2147483649", "9223372036854775807", "-9223372036854775808", "18446744073709551616"};
+/* clang-format on */
 
 static bool is_one_of(uint8_t byte, const char *set) {
     return byte && strchr(set, byte);
@@ -57,27 +32,24 @@ static fuzz_bytes next_value(const uint8_t *data, size_t size, size_t from) {
     return (fuzz_bytes){data, 0};
 }
 
-static size_t pick(unsigned *seed, size_t count) {
-    return (size_t)rand_r(seed) % count;
-}
-
-static void invent_value(const uint8_t *data, size_t size, unsigned *seed, char *text, size_t capacity) {
-    const fuzz_bytes other = next_value(data, size, pick(seed, size));
-    switch (pick(seed, 4)) {
-    case 0: snprintf(text, capacity, "%zu", pick(seed, 18)); break;
-    case 1: snprintf(text, capacity, "%zu", ((size_t)1 << pick(seed, 34)) + pick(seed, 3) - 1); break;
+static size_t invent_value(const uint8_t *data, size_t size, unsigned *seed, char *text, size_t capacity) {
+    const fuzz_bytes other = next_value(data, size, fuzz_pick(seed, size));
+    switch (fuzz_pick(seed, 4)) {
+    case 0: snprintf(text, capacity, "%zu", fuzz_pick(seed, 18)); break;
+    case 1: snprintf(text, capacity, "%zu", (size_t)fuzz_edge_number(seed, 34)); break;
     case 2: snprintf(text, capacity, "%.*s", (int)other.size, (const char *)other.data); break;
-    default: snprintf(text, capacity, "%s", values[pick(seed, FV_COUNT(values))]);
+    default: snprintf(text, capacity, "%s", values[fuzz_pick(seed, FV_COUNT(values))]);
     }
+    return strlen(text);
 }
 
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed) {
-    if (size == 0 || pick(&seed, 2))
+    if (size == 0 || fuzz_pick(&seed, 2))
         return LLVMFuzzerMutate(data, size, capacity);
     char text[128];
-    invent_value(data, size, &seed, text, sizeof text);
-    const fuzz_bytes old = next_value(data, size, pick(&seed, size));
-    const size_t start = (size_t)(old.data - data), length = strlen(text);
+    const fuzz_bytes old = next_value(data, size, fuzz_pick(&seed, size));
+    const size_t start = (size_t)(old.data - data),
+                 length = invent_value(data, size, &seed, text, sizeof text);
     if (old.size == 0 || size - old.size + length > capacity)
         return LLVMFuzzerMutate(data, size, capacity);
     memmove(data + start + length, data + start + old.size, size - start - old.size);

@@ -8,6 +8,7 @@ from fuzz.corpus import SEPARATOR, Corpus, compact, parts
 from fuzz.towers import CHECKPOINTS, MMPROJS, Shapes, Tower
 
 USE = struct.pack("<4B2H", 0, 0, 0, 0, 21, 13)  # the model's own limits, and a picture of 21x13
+LIMITED_USE = struct.pack("<4B2H", 1, 2, 9, 5, 300, 700)  # letterbox, the mean, and 5 to 9 tokens
 HALF = {"F32": struct.pack("<f", 0.5), "F16": struct.pack("<e", 0.5), "BF16": b"\0\x3f"}
 GGML_TYPES = {"F32": 0, "F16": 1, "Q8_0": 8, "BF16": 30}
 ALIGNMENT = 4
@@ -72,10 +73,16 @@ def gguf() -> Corpus:
     nested: Any = ["text"]
     for _ in range(7):
         nested = [nested]
-    bare = [Tower({"a": (2, 32), "b": (1, 1, 17)}, {"a": value}) for value in (1.5, [[1], [2]], nested, "é")]
+    bare = [
+        Tower({"a": (2, 32), "b": (1, 1, 1, 1, 1, 17)}, {"a": value})
+        for value in (1.5, [[1], [2]], nested, "é")
+    ]
     unused = ["clip.use_silu", "clip.use_rms_norm", "clip.has_llava_projector", "clip.vision.projector_type"]
     words = [*map(_text, [*MMPROJS, *unused, "clip.vision.image_mean", "mm.3.weight", "v.image_newline"])]
-    return Corpus([USE + gguf_file(tower) for tower in [*bare, *MMPROJS.values()]], words)
+    seeds = [use + gguf_file(tower) for tower in MMPROJS.values() for use in (USE, LIMITED_USE)]
+    keys = {key: value for key, value in MMPROJS["mlp"].config.items() if key != "clip.projector_type"}
+    old = Tower(MMPROJS["mlp"].shapes, keys | {"clip.has_llava_projector": True, "clip.use_silu": False})
+    return Corpus(seeds + [USE + gguf_file(tower) for tower in [old, *bare]], words)
 
 
 def safetensors() -> Corpus:
@@ -83,8 +90,14 @@ def safetensors() -> Corpus:
     seeds = [USE + parts("{}", "", safetensors_file(small)), USE + parts("{}", "", *_header_and_data(small))]
     index = compact({"weight_map": {"vit.a": "1-of-02.safetensors", "vit.d": "2-of-02.safetensors"}})
     seeds.append(USE + parts("{}", index, *_header_and_data(small), *_header_and_data({"vit.d": (1,)})))
+    outward = compact({"weight_map": {"x": "../outside.safetensors"}})
+    seeds.append(USE + parts("{}", outward, *_header_and_data({"x": (1,)})))
     for tower in CHECKPOINTS.values():
         seeds.append(USE + parts(compact(tower.config), "", *_header_and_data(tower.shapes)))
+    clip = CHECKPOINTS["clip"]
+    alone = compact(clip.config["vision_config"] | {"model_type": "clip_vision_model"})
+    unprojected = {name: shape for name, shape in clip.shapes.items() if "visual_projection" not in name}
+    seeds.append(LIMITED_USE + parts(alone, "", *_header_and_data(unprojected)))
     types = ['"F32"', '"F16"', '"BF16"', '"I64"', '"BOOL"', '"Q8_0"']
     paths = ['"../outside.safetensors"', "../", "./", "/", "\\\\", "\\u0000", "outside.safetensors"]
     return Corpus(seeds, [*types, *paths, SEPARATOR, "1,", '"__metadata__"', "<html", "PK\3\4"])
@@ -95,21 +108,16 @@ def weights() -> list[bytes]:
     return [safetensors_file(tower.shapes) for tower in CHECKPOINTS.values()]
 
 
-def configs_input(family: str, config: str, preprocessor: str, processor: str = "") -> bytes:
-    return USE + bytes([list(CHECKPOINTS).index(family)]) + parts(config, preprocessor, processor)
-
-
 def configs() -> Corpus:
-    seeds = [
-        configs_input(family, compact(tower.config), compact(tower.preprocessor))
-        for family, tower in CHECKPOINTS.items()
-    ]
-    vit = CHECKPOINTS["vit"]
-    inner = compact({"model_type": "other", "encoder": vit.config})
-    seeds.append(
-        configs_input("vit", f"\ufeff{inner}\r\n", "", compact({"image_processor": vit.preprocessor}))
-    )
-    seeds.append(configs_input("vit", compact(vit.config), ""))
+    seeds = []
+    for number, tower in enumerate(CHECKPOINTS.values()):
+        config, preprocessor = compact(tower.config), compact(tower.preprocessor)
+        other = config.replace('_act":null', '_act":"gelu"').replace('"default"', '"full"')
+        processor = compact({"image_processor": tower.preprocessor})
+        seeds.append(USE + bytes([number]) + parts(config, preprocessor))
+        seeds.append(LIMITED_USE + bytes([number]) + parts(f"\ufeff{other}\r\n", "", processor))
+    inside_another = {"model_type": "other", "encoder": CHECKPOINTS["vit"].config}
+    seeds.append(USE + b"\0" + compact(inside_another).encode())
     kinds = [tower.config["model_type"] for tower in CHECKPOINTS.values()]
     kinds += [
         "llava_next",

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "device/clients.h"
 #include "device/host.h"
 #include "device/kfd.h"
 #include "device/sysfs.h"
@@ -12,7 +13,7 @@
 #define KFD "sys/class/kfd/kfd/"
 
 /* The probes read these links and never follow them. */
-static const char *const links[] = {CARD "driver", "proc/1/fd/3", "proc/7/fd/3", "proc/7/fd/4",
+static const char *const links[] = {(CARD "driver"), "proc/1/fd/3", "proc/7/fd/3", "proc/7/fd/4",
                                     "proc/7/ns/pid"};
 static const char *const files[] = {
     CARD "class",
@@ -32,6 +33,7 @@ static const char *const files[] = {
     "proc/1/fdinfo/3",
     "proc/7/fdinfo/3",
     "proc/7/fdinfo/4",
+    "proc/1/fd/4", /* no link, so it is as hidden as another user's */
 };
 
 /* Most inputs differ from the last in one part, and writing takes longer than reading. */
@@ -57,6 +59,7 @@ static void write_machine(fuzz_bytes input) {
         const fuzz_bytes part = fuzz_take_part(&input);
         char *text = fuzz_text(part);
         check_kfd_properties(text);
+        REQUIRE(!fv_stat_shows_no_files(text) || strstr(text, ") "));
         if (changes(i, part)) {
             if (i < FV_COUNT(links))
                 fuzz_link(links[i], text);

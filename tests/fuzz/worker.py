@@ -10,7 +10,7 @@ def worker() -> Corpus:
         "ENC a b.png out\r\nQUIT\nENC a b\n",
         "ENC r o\nENC l o\nENC e o\nENC a w\nENC a a\nENC a model",
         "ENC ré€😀 o\n\nENC a\0 b\n",
-        "ENC r o".ljust(LONGEST_REQUEST, "o") + "\nENC a b\n",
+        *("ENC r o".ljust(LONGEST_REQUEST + more, "o") + "\nENC a b\n" for more in (0, 1)),
     ]
     words: list[str | bytes] = [
         "ENC ",
