@@ -23,6 +23,9 @@ typedef enum fault_kind {
     FAULT_CAP         /* RLIMIT_AS */
 } fault_kind;
 
+/* Calls count only on a thread that is exposed. Returns whether it was before. */
+bool fault_expose_thread(bool exposed);
+
 /* Counts a call of this kind, and tells whether it is one that is to fail. */
 bool fault_strikes(fault_kind kind);
 

@@ -66,10 +66,33 @@ EXPORTED void *mmap64(void *address, size_t size, int protection, int flags, int
     return REFUSED() ? MAP_FAILED : next(address, size, protection, flags, descriptor, offset);
 }
 
+typedef struct thread_start {
+    void *(*function)(void *);
+    void *argument;
+} thread_start;
+
+/* What a sanitizer allocates before this, it cannot do without. */
+static void *start_exposed(void *context) {
+    const thread_start start = *(thread_start *)context;
+    free(context);
+    fault_expose_thread(true);
+    return start.function(start.argument);
+}
+
 EXPORTED int pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*start)(void *),
                             void *argument) {
     NEXT(pthread_create);
-    return REFUSED() ? EAGAIN : next(thread, attributes, start, argument);
+    if (REFUSED())
+        return EAGAIN;
+    const bool was_exposed = fault_expose_thread(false);
+    thread_start *context = malloc(sizeof *context);
+    if (context)
+        *context = (thread_start){start, argument};
+    const int failure = context ? next(thread, attributes, start_exposed, context) : EAGAIN;
+    if (failure)
+        free(context);
+    fault_expose_thread(was_exposed);
+    return failure;
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -31,7 +31,7 @@ static _Atomic fault_kind armed;
 static long first, last;
 static atomic_long counted;
 static int calls_file;
-static _Thread_local bool busy __attribute__((tls_model("initial-exec")));
+static _Thread_local bool is_exposed __attribute__((tls_model("initial-exec")));
 
 static bool only_passes_on(const char *library) {
     return strstr(library, "libfaults") || strstr(library, "libc.so") || strstr(library, "libstdc++") ||
@@ -55,20 +55,26 @@ static void record_call(void) {
         abort();
 }
 
+bool fault_expose_thread(bool exposed) {
+    const bool before = is_exposed;
+    is_exposed = exposed;
+    return before;
+}
+
 bool fault_strikes(fault_kind kind) {
-    if (kind != armed || busy)
+    if (kind != armed || !is_exposed)
         return false;
     const long number = ++counted;
     if (first == 0 || number == first) {
-        busy = true;
+        is_exposed = false;
         record_call();
-        busy = false;
+        is_exposed = true;
     }
     return number >= first && number <= last;
 }
 
 static void record_crash(int number) {
-    busy = true;
+    is_exposed = false;
     record_call();
     raise(number);
 }
@@ -88,9 +94,16 @@ static void disarm(void) {
     armed = FAULT_NONE;
 }
 
+static const char *variable(const char *name) {
+    const char *value = getenv(name);
+    if (!value)
+        abort();
+    return value;
+}
+
 static int open_in_folder(const char *name, int flags) {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", getenv("FAULTS_FOLDER"), name);
+    snprintf(path, sizeof path, "%s/%s", variable("FAULTS_FOLDER"), name);
     const int descriptor = open(path, flags | O_CREAT | O_CLOEXEC, 0666);
     if (descriptor < 0)
         abort();
@@ -124,11 +137,12 @@ static int run(fault_kind kind, int count, char **words, char **variables) {
     calls_file = open_in_folder("calls", O_WRONLY | O_TRUNC | O_APPEND);
     const int status_file = open_in_folder("status", O_WRONLY | O_TRUNC);
     record_crashes();
-    alarm(strtol(getenv("FAULTS_PATIENCE"), NULL, 10));
+    alarm(strtol(variable("FAULTS_PATIENCE"), NULL, 10));
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     pthread_atfork(NULL, NULL, disarm);
     if (kind == FAULT_CAP)
         cap_address_space(first);
+    is_exposed = true;
     armed = kind;
     const int status = programs_main(count, words, variables);
     disarm();
