@@ -17,7 +17,8 @@ CARDS = [
 ]
 FIRST, SECOND = "0000:03:00.0", "0000:06:00.0"
 COUNT = 8
-slow = pytest.mark.skipif(not LARGE, reason="lavapipe is slow; FOVEA_TEST_LARGE=1 runs it")
+SLOW = "lavapipe is slow; FOVEA_TEST_LARGE=1 runs it"
+slow = pytest.mark.skipif(not LARGE, reason=SLOW)
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +53,7 @@ def cards_that_computed(spy):
     return {card for _, card, dispatched in spy.calls("QueueSubmit") if dispatched}
 
 
+@pytest.mark.skipif(commands.SANITIZED and not LARGE, reason=SLOW)
 def test_cards_share_the_work_and_stand_in_for_each_other(encode, spy, names):
     encode("in", "--device", f"{FIRST},{SECOND}", "-o", "alone")
     assert cards_that_computed(spy) == {1}
@@ -70,6 +72,7 @@ def test_cards_share_the_work_and_stand_in_for_each_other(encode, spy, names):
     assert (outputs(), sorted(encoded(done.stdout))) == (alone, names)
 
 
+@slow
 def test_the_run_stops_when_the_last_card_is_lost(encode):
     done = encode("in", "--gpus", "all", "--batch-tokens", 1, status=1, LOSE_CARD1=0, LOSE_CARD3=0)
     assert done.stderr.count("the others take its work") == 1

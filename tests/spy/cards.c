@@ -6,12 +6,16 @@
  */
 #include "cards.h"
 
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#define MOST_LISTINGS 256
+
 typedef struct card {
+    VkPhysicalDevice real; /* of the instance that listed it */
     bool discrete;
     uint32_t domain, bus, device, function;
     VkDeviceSize size, free;
@@ -20,7 +24,9 @@ typedef struct card {
 
 static card cards[MOST_CARDS];
 static uint32_t card_count;
-static VkPhysicalDevice real_device;
+/* Each listing has handles of its own, as one thread may close its instance while another works. */
+static card listings[MOST_LISTINGS][MOST_CARDS];
+static atomic_uint listing_count, real_memory_type;
 
 static unsigned long take_number(char **text, int base) {
     const unsigned long number = strtoul(*text, text, base);
@@ -45,7 +51,11 @@ static void read_cards(char *text) {
 }
 
 int card_number(VkPhysicalDevice device) {
-    return card_count ? (int)((card *)device - cards) : 0;
+    return card_count ? (int)(((uintptr_t)device - (uintptr_t)listings) / sizeof(card) % MOST_CARDS) : 0;
+}
+
+static VkPhysicalDevice real_device(VkPhysicalDevice device) {
+    return ((card *)device)->real;
 }
 
 #define DISGUISED(result, name, ...)                                                                         \
@@ -54,10 +64,13 @@ int card_number(VkPhysicalDevice device) {
 
 DISGUISED(VkResult, EnumeratePhysicalDevices, VkInstance instance, uint32_t *count,
           VkPhysicalDevice *devices) {
-    real_EnumeratePhysicalDevices(instance, &(uint32_t){1}, &real_device);
+    card *listing = listings[listing_count++ % MOST_LISTINGS];
     *count = card_count;
-    for (uint32_t i = 0; i < card_count; i++)
-        devices[i] = (VkPhysicalDevice)&cards[i];
+    for (uint32_t i = 0; i < card_count; i++) {
+        listing[i] = cards[i];
+        real_EnumeratePhysicalDevices(instance, &(uint32_t){1}, &listing[i].real);
+        devices[i] = (VkPhysicalDevice)&listing[i];
+    }
     return VK_SUCCESS;
 }
 
@@ -84,7 +97,7 @@ DISGUISED(void, GetPhysicalDeviceProperties2, VkPhysicalDevice device, VkPhysica
                                                       .pciFunction = own->function};
         return;
     }
-    real_GetPhysicalDeviceProperties2(real_device, all);
+    real_GetPhysicalDeviceProperties2(real_device(device), all);
     all->properties.deviceType =
         own->discrete ? VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU : VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;
     all->properties.vendorID = 0x8086; /* whose tiles are small, and so quick to compile */
@@ -111,11 +124,11 @@ DISGUISED(void, GetBufferMemoryRequirements, VkDevice device, VkBuffer buffer, V
     needs->memoryTypeBits = 3;
 }
 
-static uint32_t real_memory_type(void) {
+static uint32_t mappable_memory_type(VkPhysicalDevice device) {
     const VkMemoryPropertyFlags mappable =
         VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT;
     VkPhysicalDeviceMemoryProperties2 all = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_PROPERTIES_2};
-    real_GetPhysicalDeviceMemoryProperties2(real_device, &all);
+    real_GetPhysicalDeviceMemoryProperties2(real_device(device), &all);
     uint32_t type = 0;
     while ((all.memoryProperties.memoryTypes[type].propertyFlags & mappable) != mappable)
         type++;
@@ -125,25 +138,23 @@ static uint32_t real_memory_type(void) {
 DISGUISED(VkResult, AllocateMemory, VkDevice device, const VkMemoryAllocateInfo *info,
           const VkAllocationCallbacks *host, VkDeviceMemory *memory) {
     VkMemoryAllocateInfo real = *info;
-    real.memoryTypeIndex = real_memory_type();
+    real.memoryTypeIndex = real_memory_type;
     return real_AllocateMemory(device, &real, host, memory);
 }
 
 DISGUISED(void, GetPhysicalDeviceFeatures2, VkPhysicalDevice device, VkPhysicalDeviceFeatures2 *features) {
-    (void)device;
-    real_GetPhysicalDeviceFeatures2(real_device, features);
+    real_GetPhysicalDeviceFeatures2(real_device(device), features);
 }
 
 DISGUISED(void, GetPhysicalDeviceQueueFamilyProperties, VkPhysicalDevice device, uint32_t *count,
           VkQueueFamilyProperties *families) {
-    (void)device;
-    real_GetPhysicalDeviceQueueFamilyProperties(real_device, count, families);
+    real_GetPhysicalDeviceQueueFamilyProperties(real_device(device), count, families);
 }
 
 DISGUISED(VkResult, CreateDevice, VkPhysicalDevice device, const VkDeviceCreateInfo *info,
           const VkAllocationCallbacks *host, VkDevice *made) {
-    (void)device;
-    return real_CreateDevice(real_device, info, host, made);
+    real_memory_type = mappable_memory_type(device);
+    return real_CreateDevice(real_device(device), info, host, made);
 }
 
 #define REPLACE(function)                                                                                    \
