@@ -38,6 +38,7 @@ def test_a_full_disk(job):
     assert refused or SANITIZED
 
 
+@pytest.mark.skipif(SANITIZED, reason="a killed run gives a sanitizer nothing to check")
 def test_sigkill(job):
     good = job.run()
     for number in changes(job, Fault.KILL):

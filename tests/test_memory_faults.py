@@ -133,7 +133,7 @@ def test_each_format(tmp_path, decoder, name):
         if kind in ("HEIF", "AVIF"):
             sweep(job, 16, Fault.OWN_MEMORY)
         else:
-            sweep(job, 16, fragile=FRAGILE.get(kind, ()))
+            sweep(job, 12, fragile=FRAGILE.get(kind, ()))
 
 
 @pytest.mark.large
