@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/kernel_files.h"
+#include "base/memory.h"
 #include "cli/guard.h"
 #include "cli/mirror.h"
 #include "cli/output.h"
@@ -160,7 +161,10 @@ fovea_status fv_dataset_open(const fv_dataset_request *request, fv_inputs *input
         return FV_NO_MEMORY(error, "the output names");
     self->request = *request;
     self->current_folder = inputs->current_folder;
+    errno = 0;
     self->unicode = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0);
+    if (!self->unicode && fv_memory_ran_out()) /* without the locale, some names would differ */
+        return FV_NO_MEMORY(error, "the output names");
     const fv_path state = fv_path_of("%s/" FV_STATE_FOLDER, request->folder);
     FV_TRY(fv_name_output(state.text, fv_output_make_folders(state.text, error), error));
     FV_TRY(fv_journal_open(state.text, &self->journal, error));

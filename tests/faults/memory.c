@@ -1,6 +1,7 @@
 /* Allocations, mappings and threads that fail. */
 #include <errno.h>
 #include <link.h>
+#include <locale.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -64,6 +65,17 @@ EXPORTED int posix_memalign(void **block, size_t alignment, size_t size) {
 EXPORTED void *mmap64(void *address, size_t size, int protection, int flags, int descriptor, off64_t offset) {
     NEXT(mmap64);
     return REFUSED() ? MAP_FAILED : next(address, size, protection, flags, descriptor, offset);
+}
+
+/* As a whole: glibc leaks a few bytes when some of the allocations inside it fail. */
+EXPORTED locale_t newlocale(int categories, const char *name, locale_t base) {
+    NEXT(newlocale);
+    if (REFUSED())
+        return NULL;
+    const bool was_exposed = fault_expose_thread(false);
+    locale_t locale = next(categories, name, base);
+    fault_expose_thread(was_exposed);
+    return locale;
 }
 
 typedef struct thread_start {
