@@ -27,7 +27,12 @@ CAUSE = "out of memory|Cannot allocate memory|cannot start .*thread"
 # Libraries that do not survive the failure of some allocations of their own. docs/limits.md names them.
 # libLerc holds the first copy of some C++ templates that libheif uses.
 HEIF_LIBRARIES = ("libheif", "libde265", "libdav1d", "libaom", "libx265", "libLerc")
-FRAGILE = {"TIFF": ("libtiff", "libjpeg"), "HEIF": HEIF_LIBRARIES, "AVIF": HEIF_LIBRARIES}
+FRAGILE = {
+    "TIFF": ("libtiff", "libjpeg"),
+    "WEBP": ("libwebp",),
+    "HEIF": HEIF_LIBRARIES,
+    "AVIF": HEIF_LIBRARIES,
+}
 
 
 def sweep(job, budget, fault=Fault.MEMORY, cause=CAUSE, fragile=(), retry=False):
