@@ -13,6 +13,7 @@ from support.picture_files import (
     KINDS,
     PALETTE,
     RLE8,
+    heif_grid,
     noise,
     noise_in_mode,
     orientation_tag,
@@ -252,6 +253,9 @@ def test_pull_under_a_cap(tmp_path):
 def test_pictures_under_a_cap(tmp_path, decoder, kind):
     decoder.need(kind)
     image = photo(1600, 1200) if LARGE else photo(400, 300)
-    (tmp_path / "picture").write_bytes(saved(image.convert("RGB" if kind == "JPEG" else "RGBA"), kind))
+    image = image.convert("RGB" if kind in ("JPEG", "HEIF") else "RGBA")
+    (tmp_path / "picture").write_bytes(
+        heif_grid(image, image.width // 4) if kind == "HEIF" else saved(image, kind)
+    )
     with reading(tmp_path) as job:
         sweep_caps(job, 8)

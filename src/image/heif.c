@@ -2,6 +2,7 @@
 #include <libheif/heif.h>
 #include <pthread.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/arith.h"
 #include "image/bytes.h"
@@ -46,6 +47,17 @@ static fovea_status check_room(uint64_t pixels, fovea_error *error) {
         return FV_FAIL(error, FOVEA_ERROR_MEMORY, "cannot start a thread for the " NAME " decoder");
     pthread_join(thread, NULL);
     return FOVEA_OK;
+}
+
+/* Each thread that decodes tiles maps a heap of its own, which would use up the room that was checked. */
+static void spare_address_space(struct heif_context *context) {
+#if LIBHEIF_NUMERIC_VERSION >= 0x010f0000
+    struct rlimit cap;
+    if (getrlimit(RLIMIT_AS, &cap) == 0 && cap.rlim_cur != RLIM_INFINITY)
+        heif_context_set_max_decoding_threads(context, 0);
+#else
+    (void)context;
+#endif
 }
 
 static fovea_status checked(struct heif_error result, fovea_error *error) {
@@ -112,6 +124,7 @@ static fovea_status read_picture(reader *self, const uint8_t *bytes, size_t size
                                  fovea_error *error) {
     if (!self->context || !self->options)
         return FV_NO_MEMORY(error, "the " NAME " decoder");
+    spare_address_space(self->context);
     FV_TRY(checked(heif_context_read_from_memory_without_copy(self->context, bytes, size, NULL), error));
     FV_TRY(checked(heif_context_get_primary_image_handle(self->context, &self->handle), error));
     FV_TRY(check_sizes(self->handle, bytes, size, error));
