@@ -190,7 +190,7 @@ static fovea_status try_pass(call *owner, fv_member *members, size_t count, bool
     const double start = fv_milliseconds();
     const fv_job *job;
     const uint8_t *canvas;
-    FV_TRY(fv_stage(encoder->stager, members, count, &job, &canvas, error));
+    FV_TRY(fv_stage(encoder->stager, members, count, encoder->runner->canvas_room, &job, &canvas, error));
     const double prepared = fv_milliseconds();
     FV_TRY(
         encoder->runner->run(encoder->runner, job, canvas, &self.values, encoder->step_milliseconds, error));

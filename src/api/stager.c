@@ -28,7 +28,8 @@ struct fv_stager {
     uint64_t serials[FV_MAX_PASS_PICTURES]; /* of the jobs in `packed` */
     fv_packed_part parts[FV_MAX_PASS_PICTURES];
     const fv_member *members;
-    fv_scratch strip;
+    uint8_t *strip;
+    fv_scratch own_strip;
     easel easels[]; /* one for each thread */
 };
 
@@ -53,7 +54,7 @@ void fv_stager_close(fv_stager *stager) {
         fv_scratch_free(&stager->easels[thread].resizing);
         fv_scratch_free(&stager->easels[thread].stages);
     }
-    fv_scratch_free(&stager->strip);
+    fv_scratch_free(&stager->own_strip);
     fv_job_free(&stager->packed);
     fv_job_cache_trim(&stager->jobs, 0);
     fv_pool_close(stager->no_pool);
@@ -64,21 +65,26 @@ int fv_stager_rows(const fv_stager *stager, const fovea_grid *grid) {
     return (int)fv_round_up((size_t)grid->tokens * fv_rows_per_token(stager->tower), stager->grain);
 }
 
+static uint8_t *canvas_in(uint8_t *room, fv_scratch *own, int width, int height) {
+    if (room)
+        return room;
+    return fv_scratch_reserve(own, 3 * (size_t)width * height) ? own->data : NULL;
+}
+
 /* A picture that already is the canvas is not copied. */
-static fovea_status paint(const fv_member *member, fv_pool *pool, easel *memory, const uint8_t **canvas,
-                          fovea_error *error) {
+static fovea_status paint(const fv_member *member, fv_pool *pool, easel *memory, uint8_t *room,
+                          const uint8_t **canvas, fovea_error *error) {
     const fv_image *image = member->image;
     const fv_placement *place = &member->placement;
     *canvas = image->pixels;
     if (fv_image_is_canvas(image, place))
         return FOVEA_OK;
-    if (!fv_scratch_reserve(&memory->canvas, 3 * (size_t)place->canvas_width * place->canvas_height))
+    *canvas = room = canvas_in(room, &memory->canvas, place->canvas_width, place->canvas_height);
+    if (!room)
         return FV_NO_MEMORY(error, "the resized picture");
-    *canvas = memory->canvas.data;
     if (place->tiles.side)
-        return fv_image_place_tiles(image, place, pool, &memory->resizing, &memory->stages,
-                                    memory->canvas.data, error);
-    return fv_image_place(image, place, pool, &memory->resizing, memory->canvas.data, error);
+        return fv_image_place_tiles(image, place, pool, &memory->resizing, &memory->stages, room, error);
+    return fv_image_place(image, place, pool, &memory->resizing, room, error);
 }
 
 typedef struct cutting {
@@ -92,13 +98,13 @@ static void cut_rows(void *context, size_t index, int thread) {
     const cutting *work = context;
     const int begin = (int)index * ROWS_PER_TASK;
     fv_pack_pixels(work->part, begin, FV_MIN(begin + ROWS_PER_TASK, work->part->job->rows[FV_SPACE_PATCHES]),
-                   work->stager->tower->info.patch_size, work->canvas, work->stager->strip.data);
+                   work->stager->tower->info.patch_size, work->canvas, work->stager->strip);
 }
 
 static fovea_status add_to_strip(fv_stager *self, size_t index, fv_pool *pool, int thread,
                                  fovea_error *error) {
     cutting work = {self, &self->parts[index], NULL};
-    FV_TRY(paint(&self->members[index], pool, &self->easels[thread], &work.canvas, error));
+    FV_TRY(paint(&self->members[index], pool, &self->easels[thread], NULL, &work.canvas, error));
     fv_pool_run(pool, fv_ceil_div(work.part->job->rows[FV_SPACE_PATCHES], ROWS_PER_TASK), cut_rows, &work);
     return FOVEA_OK;
 }
@@ -109,8 +115,9 @@ static fovea_status add_on_one_thread(void *context, size_t index, int thread, f
 }
 
 /* Many pictures get a thread each. A few get all threads in turn. */
-static fovea_status fill_strip(fv_stager *self, fovea_error *error) {
-    if (!fv_scratch_reserve(&self->strip, 3 * (size_t)self->packed.canvas_width * self->packed.canvas_height))
+static fovea_status fill_strip(fv_stager *self, uint8_t *room, fovea_error *error) {
+    self->strip = canvas_in(room, &self->own_strip, self->packed.canvas_width, self->packed.canvas_height);
+    if (!self->strip)
         return FV_NO_MEMORY(error, "the resized pictures");
     if (2 * self->part_count > (size_t)fv_pool_threads(self->pool))
         return fv_pool_try(self->pool, self->part_count, add_on_one_thread, self, error);
@@ -145,7 +152,7 @@ static fovea_status pack_jobs(fv_stager *self, size_t count, fovea_error *error)
     return FOVEA_OK;
 }
 
-fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, const fv_job **job,
+fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, uint8_t *room, const fv_job **job,
                       const uint8_t **canvas, fovea_error *error) {
     fv_job_cache_trim(&stager->jobs, CACHED_ROWS);
     int rows = 0;
@@ -156,12 +163,12 @@ fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, const
     }
     if (count == 1) {
         *job = members->job;
-        return paint(members, stager->pool, stager->easels, canvas, error);
+        return paint(members, stager->pool, stager->easels, room, canvas, error);
     }
     stager->members = members;
     FV_TRY(pack_jobs(stager, count, error));
-    FV_TRY(fill_strip(stager, error));
+    FV_TRY(fill_strip(stager, room, error));
     *job = &stager->packed;
-    *canvas = stager->strip.data;
+    *canvas = stager->strip;
     return FOVEA_OK;
 }

@@ -27,8 +27,9 @@ void fv_stager_close(fv_stager *stager);
 /* The patch rows that a picture takes in a pass, with the padding after it. */
 int fv_stager_rows(const fv_stager *stager, const fovea_grid *grid);
 
-/* Several members must fit the plan together. What this gives out lives until its next call. */
-fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, const fv_job **job,
+/* Several members must fit the plan together. A canvas that has to be painted goes to `room`, unless that is
+ * NULL. What this gives out lives until its next call. */
+fovea_status fv_stage(fv_stager *stager, fv_member *members, size_t count, uint8_t *room, const fv_job **job,
                       const uint8_t **canvas, fovea_error *error);
 
 #endif

@@ -17,6 +17,9 @@ struct fv_runner {
     void (*close)(fv_runner *runner);
     fovea_encoder_info info;
     bool is_finite; /* the last result is known to be, so the host need not look */
+    /* NULL, or room for any canvas in memory that the device reads with no further copy. A run may change it.
+     */
+    uint8_t *canvas_room;
 };
 
 /* The plan and the pool outlive the runner. */

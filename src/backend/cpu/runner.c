@@ -86,9 +86,9 @@ fovea_status fv_cpu_open(const fv_plan *plan, const fovea_settings *settings, fv
     if (!cpu)
         return FV_NO_MEMORY(error, "the CPU backend");
     *cpu = (fv_cpu){
-        .runner = {run,
-                   close_cpu,
-                   {.backend = FOVEA_BACKEND_CPU, .device = fv_cpu_name(), .kernels = kernels->name}},
+        .runner = {.run = run,
+                   .close = close_cpu,
+                   .info = {.backend = FOVEA_BACKEND_CPU, .device = fv_cpu_name(), .kernels = kernels->name}},
         .plan = plan,
         .kernels = kernels,
         .pool = pool,

@@ -61,7 +61,7 @@ typedef struct fv_cuda_pool {
 } fv_cuda_pool;
 
 /* The quick norm keeps this many columns in each warp's registers. */
-#define FV_CUDA_NORM_WARP_COLUMNS 128
+#define FV_CUDA_NORM_WARP_COLUMNS 64
 
 typedef struct fv_cuda_linear {
     fv_cuda_buffers on;
@@ -108,8 +108,6 @@ typedef struct fv_cuda_delivery {
 #define FV_CUDA_GROUP_THREADS 128
 #define FV_CUDA_GROUP_ROWS 64
 #define FV_CUDA_HOPPER_SHARED_BYTES (227 * 1024)
-/* A product of one warpgroup leaves room for a block of the norm that follows to start beside it. */
-#define FV_CUDA_PRODUCT_SHARED_BYTES(groups) ((groups) == 1 ? 208 * 1024 : FV_CUDA_HOPPER_SHARED_BYTES)
 /* Attention has a kernel for each number of warpgroups up to this. All give the same bytes. */
 #define FV_CUDA_ATTENTION_GROUPS 3
 

@@ -94,11 +94,11 @@ fovea_status fv_cuda_find_kernels(fv_cuda_engine *engine, fovea_error *error) {
                    cuModuleGetFunction(&own->kernels[variant], engine->module,
                                        name_of(engine, step, own->style, variant).text),
                    doing, error);
-            if (own->style == FV_CUDA_WGMMA)
+            if (engine->tier == FV_CUDA_HOPPER && (own->style == FV_CUDA_WGMMA || step->kind == FV_STEP_NORM))
                 CU_TRY(cu,
                        cuFuncSetAttribute(own->kernels[variant],
                                           CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                          FV_CUDA_HOPPER_SHARED_BYTES),
+                                          FV_CUDA_HOPPER_SHARED_BYTES / (step->kind == FV_STEP_NORM ? 2 : 1)),
                        doing, error);
         }
         const fv_buffer *output = &engine->base.plan->buffers[step->output];

@@ -75,7 +75,7 @@ static void plan_linear(const fv_cuda_engine *engine, int index, launch *l) {
     l->kernel = engine->steps[index].kernels[tile];
     l->linear.column_tiles = (uint32_t)fv_ceil_div(l->on.columns, fv_cuda_tiles[tile].columns);
     l->x = l->linear.tiles = (uint32_t)fv_cuda_count_tiles(&fv_cuda_tiles[tile], l->on.rows, l->on.columns);
-    l->shared_bytes = FV_CUDA_PRODUCT_SHARED_BYTES(fv_cuda_tiles[tile].groups);
+    l->shared_bytes = FV_CUDA_HOPPER_SHARED_BYTES;
     l->threads = (fv_cuda_tiles[tile].groups + (size_t)1) * FV_CUDA_GROUP_THREADS;
 }
 
@@ -104,6 +104,24 @@ static void plan_attention(const fv_cuda_engine *engine, int index, launch *l) {
     }
 }
 
+static void plan_norm(const fv_cuda_engine *engine, const fv_step *step, launch *l) {
+    const fv_buffer *output = &engine->base.plan->buffers[step->output];
+    const size_t span = (size_t)step->norm.span;
+    const size_t warps =
+        FV_MIN(fv_ceil_div(span, FV_CUDA_NORM_WARP_COLUMNS), FV_CUDA_ROW_THREADS / WARP_THREADS);
+    l->norm = (fv_cuda_norm){l->on, (uint32_t)span, output->kind == FV_BUFFER_FLOAT, step->norm.rms,
+                             step->norm.epsilon};
+    l->y = output->width / span;
+    l->threads = warps * WARP_THREADS;
+    l->shared_bytes = 2 * FV_MIN(span, warps * FV_CUDA_NORM_WARP_COLUMNS) * sizeof(float);
+    if (engine->tier != FV_CUDA_HOPPER)
+        return;
+    /* Blocks that start early would crowd onto the few multiprocessors that the product before leaves idle.
+     * Shared memory that they do not use keeps each multiprocessor to its share of them. */
+    const size_t share = fv_ceil_div(l->x * l->y, engine->multiprocessors);
+    l->shared_bytes = FV_MAX(l->shared_bytes, FV_CUDA_HOPPER_SHARED_BYTES / (share + 1));
+}
+
 static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *job) {
     const fv_step *step = &engine->base.plan->steps[index];
     const fv_buffer *output = &engine->base.plan->buffers[step->output];
@@ -130,16 +148,7 @@ static launch plan_step(const fv_cuda_engine *engine, int index, const fv_job *j
         l.threads = FV_CUDA_ROW_THREADS;
         l.gather = (fv_cuda_gather){on, engine->job + layout->taps.offset, (uint32_t)step->gather.taps};
         break;
-    case FV_STEP_NORM:
-        l.norm = (fv_cuda_norm){on, (uint32_t)step->norm.span, output->kind == FV_BUFFER_FLOAT,
-                                step->norm.rms, step->norm.epsilon};
-        l.y = (size_t)(output->width / step->norm.span);
-        l.threads = FV_MIN(fv_ceil_div(step->norm.span, FV_CUDA_NORM_WARP_COLUMNS) * WARP_THREADS,
-                           FV_CUDA_ROW_THREADS);
-        l.shared_bytes =
-            FV_MIN(2 * (size_t)step->norm.span, 2 * l.threads / WARP_THREADS * FV_CUDA_NORM_WARP_COLUMNS) *
-            sizeof(float);
-        break;
+    case FV_STEP_NORM: plan_norm(engine, step, &l); break;
     case FV_STEP_POOL:
         l.pool = (fv_cuda_pool){on, step->pool.reorders ? engine->job + layout->order.offset : 0,
                                 (uint32_t)step->pool.count};

@@ -77,5 +77,6 @@ fovea_status fv_cuda_allocate(fv_cuda_engine *engine, const fovea_settings *sett
     FV_TRY(fv_cuda_pin(cu, place_on_host(engine, NULL), &engine->pinned, error));
     place_on_host(engine, engine->pinned);
     engine->base.result = (const void *)engine->result;
+    engine->base.canvas_room = engine->inputs.staged + engine->base.layout.canvas.offset;
     return FOVEA_OK;
 }

@@ -44,8 +44,9 @@ static fovea_status run_group(const fv_cuda_engine *engine, int index, const fv_
 static fovea_status send_inputs(fv_cuda_engine *engine, const fv_job *job, const uint8_t *canvas,
                                 fovea_error *error) {
     fv_gpu_inputs *inputs = &engine->inputs;
-    /* The driver's own staging is the quicker while one thread would do the copy anyway. */
-    const bool direct = fv_gpu_canvas_bytes(job) < FV_GPU_SHARED_COPY_BYTES;
+    /* Where a copy is needed, the driver's own staging is the quicker while one thread would do it anyway. */
+    const bool direct =
+        canvas == engine->base.canvas_room || fv_gpu_canvas_bytes(job) < FV_GPU_SHARED_COPY_BYTES;
     if (direct)
         CU_TRY(&engine->cu,
                cuMemcpyHtoDAsync(engine->job + engine->base.layout.canvas.offset, canvas,

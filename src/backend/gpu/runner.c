@@ -21,6 +21,7 @@ static void unload(gpu_runner *self) {
     }
     free(self->engine);
     self->engine = NULL;
+    self->runner.canvas_room = NULL;
 }
 
 static fovea_status load(gpu_runner *self, const fovea_settings *settings, fovea_error *error) {
@@ -32,6 +33,7 @@ static fovea_status load(gpu_runner *self, const fovea_settings *settings, fovea
     FV_TRY(fv_gpu_lay_out(self->plan, settings->precision, &engine->layout, error));
     FV_TRY(self->backend->open(engine, settings, &self->target, error));
     snprintf(self->kernels, sizeof self->kernels, "%s", engine->kernels);
+    self->runner.canvas_room = engine->canvas_room;
     fovea_encoder_info *info = &self->runner.info;
     info->device_bytes = engine->allocated;
     info->streamed_bytes = 0;
@@ -67,7 +69,7 @@ fovea_status fv_gpu_open(const fv_plan *plan, const fovea_settings *settings, fv
         return FV_NO_MEMORY(error, "the GPU backend");
     const fovea_encoder_info info = {
         .backend = target->entry.api, .device = self->target.entry.description, .kernels = self->kernels};
-    *self = (gpu_runner){{run, close_runner, info, false},
+    *self = (gpu_runner){{.run = run, .close = close_runner, .info = info},
                          fv_find_gpu_backend(target->entry.api),
                          plan,
                          *settings,

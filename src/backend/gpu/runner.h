@@ -12,8 +12,9 @@ typedef struct fv_gpu_engine {
     fv_gpu_layout layout;
     const char *kernels;
     size_t allocated;
-    const float *result; /* on the host */
-    bool is_finite;      /* the device has found it so */
+    const float *result;  /* on the host */
+    uint8_t *canvas_room; /* as in fv_runner */
+    bool is_finite;       /* the device has found it so */
 } fv_gpu_engine;
 
 typedef struct fv_gpu_backend {

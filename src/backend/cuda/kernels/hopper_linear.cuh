@@ -1,6 +1,7 @@
 // Products on Hopper. Blocks stay resident and walk the tiles, so that the next tile's operands arrive while
-// one is finished. Shared memory is the limit, not the cache: multicast, fetching the next step's weights and
-// groups that take turns at tiles of their own all measured no faster.
+// one is finished. Small tiles are bound by moving their operands. Multicast, more feeding warps, fetching
+// the next step's weights, atomic sums into the residual and groups that take turns at tiles of their own all
+// measured no faster.
 #pragma once
 
 #include "endings.cuh"
@@ -13,8 +14,7 @@ template <int GROUPS, int BLOCKS, int COLUMNS> struct HopperProduct {
     // The ending fetches as far ahead as the registers beside the sums allow, during the last slabs.
     static constexpr int SPARE_RUNS = (group_registers(GROUPS) - 48 - BLOCKS * COLUMNS / 2) / (8 * BLOCKS);
     static constexpr int AHEAD = SPARE_RUNS < COLUMNS / 16 ? SPARE_RUNS : COLUMNS / 16, LAST_SLABS = 8;
-    using Stages = Ring<BARRIER_BYTES + GROUPS * AFFINE_BYTES, (ROWS + COLUMNS) * ROW_BYTES,
-                        FV_CUDA_PRODUCT_SHARED_BYTES(GROUPS)>;
+    using Stages = Ring<BARRIER_BYTES + GROUPS * AFFINE_BYTES, (ROWS + COLUMNS) * ROW_BYTES>;
 
     const fv_cuda_linear &a;
 
