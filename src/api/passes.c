@@ -136,8 +136,7 @@ static fovea_status hand_out(pass *self, size_t index, bool copied, fovea_error 
     fovea_encoder *encoder = self->call->encoder;
     const fv_member *member = &self->members[index];
     if (self->not_finite[index])
-        return FV_FAIL(error, FOVEA_ERROR_COMPUTE,
-                       "the result is not finite; the model's weights may be damaged");
+        return FV_FAIL(error, FOVEA_ERROR_COMPUTE, FV_NOT_FINITE);
     fovea_rows rows = {fv_output_grid(encoder->model, member->grid), output_of(self, member)};
     if (copied)
         rows.values = self->copies[index] = keep_room(encoder, value_count(&rows.grid));

@@ -1,11 +1,16 @@
-add_library(fovea_cli OBJECT
-  main.c command.c report.c progress.c output.c formats.c vllm.c
+set(encode
   encode.c crew.c group.c queue.c readahead.c stdin.c gpus.c tally.c
   inputs.c walk.c list_file.c paths.c table.c
-  targets.c flat_names.c guard.c dataset.c mirror.c journal.c recipe.c
+  targets.c flat_names.c guard.c dataset.c mirror.c journal.c recipe.c)
+list(TRANSFORM encode PREPEND encode/)
+set(setup setup.c trial.c plan.c section.c config.c text.c)
+list(TRANSFORM setup PREPEND setup/)
+add_library(fovea_cli OBJECT
+  main.c command.c report.c progress.c output.c formats.c vllm.c
+  ${encode}
+  ${setup}
   worker.c protocol.c
   devices.c device_table.c
-  setup.c setup_trial.c setup_plan.c setup_section.c setup_config.c setup_text.c
   info.c
   pull.c
   run.c

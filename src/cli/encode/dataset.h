@@ -1,0 +1,33 @@
+/* The output folder of a data set: each picture's name in it, and which are finished already. */
+#ifndef FV_CLI_ENCODE_DATASET_H
+#define FV_CLI_ENCODE_DATASET_H
+
+#include "cli/encode/inputs.h"
+#include "cli/encode/journal.h"
+#include "cli/encode/table.h"
+
+typedef struct fv_dataset_request {
+    const char *folder, *extension;
+    const char *root; /* may be NULL */
+    bool overwrite;
+    uint64_t recipe;
+    const fv_table *guarded;
+} fv_dataset_request;
+
+typedef struct fv_dataset fv_dataset;
+
+/* Makes the folder, names every picture, and takes those that are finished out of `inputs`. Close the result
+ * after a failure too. */
+fovea_status fv_dataset_open(const fv_dataset_request *request, fv_inputs *inputs, fv_dataset **opened,
+                             fovea_error *error);
+void fv_dataset_close(fv_dataset *dataset);
+
+/* For an input without trouble, and on any thread. The path takes PATH_MAX bytes. */
+void fv_dataset_output(const fv_dataset *dataset, const fv_input *input, char *path);
+/* The record of an output that has just been written, likewise. */
+fv_record fv_dataset_record(const fv_dataset *dataset, const fv_input *input);
+
+/* One thread at a time. */
+fovea_status fv_dataset_note(fv_dataset *dataset, const fv_record *records, size_t count, fovea_error *error);
+
+#endif

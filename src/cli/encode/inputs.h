@@ -1,0 +1,41 @@
+/* The pictures of one `fovea encode`, in the order that they are encoded. */
+#ifndef FV_CLI_ENCODE_INPUTS_H
+#define FV_CLI_ENCODE_INPUTS_H
+
+#include <limits.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+#include "cli/command.h"
+
+/* A `trouble` that no errno value names. */
+#define FV_NOT_REGULAR (-1)
+
+/* There may be millions, so it is kept to 32 bytes. */
+typedef struct fv_input {
+    char *path;
+    uint64_t identity, stamp; /* see paths.h; both 0 unless it is a regular file */
+    uint32_t size;            /* of the file, at most UINT32_MAX */
+    int16_t trouble;          /* an errno value: it fails without being opened */
+    uint8_t variant;          /* which of its output names it has, see mirror.h */
+    bool is_stdin : 1, has_stale_output : 1, failed : 1;
+} fv_input;
+
+typedef struct fv_inputs {
+    fv_input *items;
+    size_t count, capacity;
+    bool is_data_set; /* and not just pictures on the command line; what follows is for data sets */
+    size_t ignored;   /* things in folders that are no pictures */
+    char current_folder[PATH_MAX];
+    char top[PATH_MAX]; /* the deepest folder that holds what was given; empty if nothing could be found */
+} fv_inputs;
+
+/* From the operands and --files-from, into a zeroed `inputs`. Free it after a failure too. */
+fovea_status fv_inputs_gather(const fv_arguments *arguments, fv_inputs *inputs, fovea_error *error);
+void fv_inputs_free(fv_inputs *inputs);
+
+/* For messages. */
+const char *fv_input_name(const fv_input *input);
+const char *fv_trouble_text(int trouble);
+
+#endif

@@ -1,0 +1,252 @@
+#include "cli/setup/section.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/cores.h"
+#include "cli/report.h"
+#include "cli/worker.h"
+
+#define RECORD "FOVEA_SETUP"
+#define DEVICE "FOVEA_DEVICE"
+#define ENGINE_DEVICE "FOVEA_ENGINE_DEVICE"
+#define BUDGET "FOVEA_VRAM_BUDGET"
+#define GPU_TOKENS 1024
+#define CPU_TOKENS 300
+
+/* A setting that Strata has no key for travels as a variable. */
+static const struct {
+    const char *name, *variable, *key;
+} places[] = {
+    {"max-tokens", "FOVEA_MAX_TOKENS", "max_tokens"},
+    {"min-tokens", "FOVEA_MIN_TOKENS", "min_tokens"},
+    {"threads", "FOVEA_THREADS", "threads"},
+    {"device", DEVICE, NULL},
+    {"engine-device", ENGINE_DEVICE, NULL},
+    {"backend", "FOVEA_BACKEND", NULL},
+    {"fit", "FOVEA_FIT", NULL},
+    {"pool", "FOVEA_POOL", NULL},
+    {"normalize", "FOVEA_NORMALIZE", NULL},
+    {"precision", "FOVEA_PRECISION", NULL},
+    {"batch-tokens", "FOVEA_BATCH_TOKENS", NULL},
+    {"vulkan-tier", "FOVEA_VULKAN_TIER", NULL},
+    {"cuda-tier", "FOVEA_CUDA_TIER", NULL},
+    {"vram-budget", BUDGET, NULL},
+};
+_Static_assert(FV_COUNT(places) == FV_SETTING_OPTIONS, "every setting needs its place in the config");
+
+/* Takes over `value`. */
+static void put(fv_section *section, json_t *object, const char *key, json_t *value) {
+    section->failed |= json_object_set_new(object, key, value) != 0;
+}
+
+static const char *text_in(const json_t *object, const char *key) {
+    const char *text = json_string_value(json_object_get(object, key));
+    return text && text[0] ? text : NULL;
+}
+
+const char *fv_section_text(const fv_section *section, const char *key) {
+    return text_in(section->keys, key);
+}
+
+void fv_section_set_text(fv_section *section, const char *key, const char *text) {
+    put(section, section->keys, key, json_string(text));
+}
+
+void fv_section_set_engine(fv_section *section, const fv_card_list *cards) {
+    put(section, section->env, ENGINE_DEVICE, json_string(cards->text));
+}
+
+/* ---- The record of a decision: "card=0000:03:00.0 chosen=1 reserve=1100" ---- */
+
+static const char *field(const char *record, const char *label) {
+    const char *found = strstr(record, label);
+    return found ? found + strlen(label) : "";
+}
+
+static int number_field(const char *record, const char *label) {
+    return (int)strtol(field(record, label), NULL, 10);
+}
+
+static void read_record(const char *record, fv_decision *decision) {
+    const char *card = field(record, "card="), *engine = field(record, "engine=");
+    snprintf(decision->card.text, sizeof decision->card.text, "%.*s", (int)strcspn(card, " "), card);
+    snprintf(decision->engine.text, sizeof decision->engine.text, "%.*s", (int)strcspn(engine, " "), engine);
+    decision->chosen = number_field(record, "chosen=");
+    decision->basis = number_field(record, "basis=");
+    decision->need = number_field(record, "need=");
+    decision->reserve = number_field(record, "reserve=");
+    decision->budget = number_field(record, "budget=");
+}
+
+static json_t *write_record(const fv_decision *decision) {
+    char memory[80] = "";
+    if (decision->reserve)
+        snprintf(memory, sizeof memory, " need=%d reserve=%d", decision->need, decision->reserve);
+    else if (decision->budget)
+        snprintf(memory, sizeof memory, " budget=%d", decision->budget);
+    return json_sprintf("card=%s chosen=%d%s%s%s basis=%d", decision->card.text, decision->chosen,
+                        decision->engine.text[0] ? " engine=" : "", decision->engine.text, memory,
+                        decision->basis);
+}
+
+/* ---- What the user wants ---- */
+
+static void set_device(fv_section *section, const char *device) {
+    json_decref(section->device);
+    const bool is_named = device && strcmp(device, "auto") != 0;
+    section->device = is_named ? json_string(device) : NULL;
+    section->failed |= is_named && !section->device;
+}
+
+/* Setup writes one device in two places, so the place that differs from the record has been edited. */
+static const char *users_device(const fv_section *section) {
+    const char *key = text_in(section->keys, "device"), *variable = text_in(section->env, DEVICE);
+    const char *card = section->earlier.card.text;
+    if (key && strcmp(key, card) != 0)
+        return key;
+    if (variable && strcmp(variable, card) != 0)
+        return variable;
+    if (section->earlier.chosen)
+        return NULL;
+    return key ? key : variable;
+}
+
+void fv_section_open(fv_section *section, const json_t *vision) {
+    const json_t *env = json_object_get(vision, "env");
+    *section = (fv_section){.keys = json_is_object(vision) ? json_deep_copy(vision) : json_object(),
+                            .env = json_is_object(env) ? json_deep_copy(env) : json_object(),
+                            .had_variables = json_object_size(env) != 0};
+    section->failed = !section->keys || !section->env;
+    const char *record = text_in(env, RECORD), *budget = text_in(env, BUDGET);
+    if (record)
+        read_record(record, &section->earlier);
+    if (budget && section->earlier.budget && strtol(budget, NULL, 10) == section->earlier.budget)
+        json_object_del(section->env, BUDGET);
+    set_device(section, users_device(section));
+}
+
+void fv_section_close(fv_section *section) {
+    json_decref(section->keys);
+    json_decref(section->env);
+    json_decref(section->device);
+}
+
+static const char *given_setting(const fv_arguments *arguments, size_t place) {
+    const char *value = fv_argument(arguments, places[place].name);
+    if (!value)
+        value = getenv(places[place].variable);
+    return value && value[0] ? value : NULL;
+}
+
+fovea_status fv_section_take_settings(fv_section *section, const fv_arguments *arguments,
+                                      fovea_error *error) {
+    for (size_t i = 0; i < FV_COUNT(places); i++) {
+        const char *value = given_setting(arguments, i);
+        if (!value || strcmp(value, FV_CPU_NAME) == 0) /* "gpu": false says that */
+            continue;
+        if (!fv_is_utf8(value))
+            return FV_MISUSE(error, "%s: JSON cannot hold a value that is not UTF-8", places[i].name);
+        if (places[i].key)
+            put(section, section->keys, places[i].key, json_integer(strtol(value, NULL, 10)));
+        else if (strcmp(places[i].variable, DEVICE) == 0)
+            set_device(section, value);
+        else
+            put(section, section->env, places[i].variable, json_string(value));
+    }
+    return FOVEA_OK;
+}
+
+/* ---- What the worker makes of it ---- */
+
+static bool is_set(const fv_section *section, const char *key, const char *variable) {
+    return json_is_integer(json_object_get(section->keys, key)) || json_object_get(section->env, variable);
+}
+
+static int default_threads(void) {
+    const int cores = fv_usable_cores("");
+    return FV_MIN(cores, FV_MOST_DEFAULT_THREADS);
+}
+
+static fovea_status export_variables(const fv_section *section, fovea_error *error) {
+    const char *name;
+    json_t *value;
+    json_object_foreach (section->env, name, value) {
+        char digits[24];
+        snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+        const char *text = json_is_integer(value) ? digits : json_string_value(value);
+        if (text && setenv(name, text, 1) != 0 && errno == ENOMEM)
+            return FV_NO_MEMORY(error, "the section's variables");
+    }
+    return FOVEA_OK;
+}
+
+static fovea_status apply_keys(const fv_section *section, fovea_settings *settings, fovea_error *error) {
+    for (size_t i = 0; i < FV_COUNT(places); i++) {
+        const json_t *value = places[i].key ? json_object_get(section->keys, places[i].key) : NULL;
+        char digits[24];
+        snprintf(digits, sizeof digits, "%" JSON_INTEGER_FORMAT, FV_MAX(json_integer_value(value), 0));
+        if (json_is_integer(value))
+            FV_TRY(fovea_settings_set(settings, places[i].name, digits, error));
+    }
+    return FOVEA_OK;
+}
+
+fovea_status fv_section_settings(const fv_section *section, const fv_arguments *arguments, bool gpu,
+                                 fovea_settings *settings, fovea_error *error) {
+    FV_TRY(export_variables(section, error));
+    fovea_default_settings(settings);
+    settings->fit = FV_STRATAS_FIT;
+    settings->max_tokens = gpu ? GPU_TOKENS : CPU_TOKENS;
+    settings->threads = default_threads();
+    FV_TRY(fv_apply_settings(arguments, settings, error));
+    FV_TRY(apply_keys(section, settings, error));
+    fv_worker_fill_defaults(settings);
+    settings->device = gpu ? json_string_value(section->device) : FV_CPU_NAME;
+    if (!gpu)
+        settings->backend = FOVEA_BACKEND_CPU;
+    else if (settings->backend == FOVEA_BACKEND_CPU) /* the worker's --gpu wins over it */
+        settings->backend = FOVEA_BACKEND_AUTO;
+    return FOVEA_OK;
+}
+
+/* ---- What setup adds ---- */
+
+/* The server passes the key on even without --gpu, which the worker refuses. The variable it ignores then,
+ * so a user's device waits there for the GPU's return. */
+static void write_device(fv_section *section, const char *card) {
+    const char *device = json_string_value(section->device);
+    if (!device && card && strcmp(card, "gpu") != 0)
+        device = card;
+    if (device && card)
+        fv_section_set_text(section, "device", device);
+    else if (json_is_string(json_object_get(section->keys, "device")))
+        json_object_del(section->keys, "device");
+    if (device)
+        put(section, section->env, DEVICE, json_string(device));
+    else
+        json_object_del(section->env, DEVICE);
+}
+
+json_t *fv_section_finish(fv_section *section, const fv_decision *decision) {
+    const bool gpu = decision && strcmp(decision->card.text, FV_CPU_NAME) != 0;
+    put(section, section->keys, "gpu", json_boolean(gpu));
+    write_device(section, gpu ? decision->card.text : NULL);
+    if (!is_set(section, "max_tokens", "FOVEA_MAX_TOKENS"))
+        put(section, section->keys, "max_tokens", json_integer(gpu ? GPU_TOKENS : CPU_TOKENS));
+    if (!is_set(section, "threads", "FOVEA_THREADS"))
+        put(section, section->keys, "threads", json_integer(default_threads()));
+    if (decision && decision->budget)
+        put(section, section->env, BUDGET, json_sprintf("%d", decision->budget));
+    if (decision)
+        put(section, section->env, RECORD, write_record(decision));
+    else
+        json_object_del(section->env, RECORD);
+    if (json_object_size(section->env))
+        put(section, section->keys, "env", json_incref(section->env));
+    else if (section->had_variables)
+        json_object_del(section->keys, "env");
+    return section->failed ? NULL : section->keys;
+}

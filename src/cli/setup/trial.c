@@ -1,0 +1,263 @@
+#include "cli/setup/trial.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "api/devices.h"
+#include "base/arith.h"
+#include "cli/measure.h"
+#include "cli/report.h"
+
+typedef struct proof {
+    int device_mib, streamed_mib, tokens;
+    double milliseconds; /* 0 if it was not run */
+} proof;
+
+typedef struct survey {
+    fovea_settings settings;
+    fv_topology topology;
+    fv_wishes wishes;
+    fv_card_list engine, numbered_device;
+} survey;
+
+static fovea_status prove(const char *model, const fovea_settings *settings, proof *result,
+                          fovea_error *error) {
+    *result = (proof){0};
+    fv_measurement *measured = calloc(1, sizeof *measured);
+    if (!measured)
+        return FV_NO_MEMORY(error, "the measurement");
+    fovea_encoder *encoder = NULL;
+    fovea_status status = fovea_encoder_open(model, settings, &encoder, error);
+    if (status == FOVEA_OK)
+        status = fv_measure(encoder, NULL, settings->max_tokens, 1, measured, error);
+    if (status == FOVEA_OK) {
+        const fovea_encoder_info *info = fovea_encoder_describe(encoder);
+        *result = (proof){(int)fv_ceil_div(info->device_bytes, FV_MIB),
+                          (int)fv_ceil_div(info->streamed_bytes, FV_MIB), measured->grid.tokens,
+                          measured->stages[measured->stage_count - 1].milliseconds};
+    }
+    fovea_encoder_close(encoder);
+    free(measured);
+    return status;
+}
+
+static void print_proof(const proof *result) {
+    fv_print_line(stdout, "proof     a picture of %d tokens took %.0f ms%s", result->tokens,
+                  result->milliseconds, result->streamed_mib ? ", with streamed weights" : "");
+}
+
+fovea_status fv_try_cpu(const fv_trial *trial, fovea_error *error) {
+    fovea_settings settings;
+    FV_TRY(fv_section_settings(trial->section, trial->arguments, false, &settings, error));
+    fv_print_line(stdout, "device    the CPU");
+    if (!trial->model)
+        return FOVEA_OK;
+    proof result;
+    FV_TRY(prove(trial->model, &settings, &result, error));
+    print_proof(&result);
+    return FOVEA_OK;
+}
+
+/* Only with CUDA do Strata's card numbers follow the addresses. */
+static const json_t *nvidia_numbers(const fv_config *config, const json_t *numbers) {
+    const char *backend = json_string_value(json_object_get(config->root, "backend"));
+    return json_is_null(numbers) || (backend && strcmp(backend, "cuda") != 0) ? NULL : numbers;
+}
+
+static const json_t *engine_numbers(const fv_config *config) {
+    const json_t *visible = json_object_get(json_object_get(config->root, "env"), "CUDA_VISIBLE_DEVICES");
+    return nvidia_numbers(config, visible ? visible : json_object_get(config->root, "gpu"));
+}
+
+/* A single name among the options is written as the card's address, which means the same to the server. */
+static fovea_status settle_device(const fv_trial *trial, survey *found, fovea_error *error) {
+    fv_request *request = &found->wishes.request;
+    const json_t *number = json_object_get(trial->section->keys, "cuda_device");
+    if (!request->device && number && !json_is_null(number)) {
+        if (!fv_numbered_cards(&found->topology, nvidia_numbers(trial->config, number),
+                               &found->numbered_device))
+            return FV_FAIL(
+                error, FOVEA_ERROR_DEVICE,
+                "cuda_device is not the number of an NVIDIA card here; name the card with --device");
+        request->device = found->numbered_device.text;
+    } else if (request->device && fv_argument(trial->arguments, "device") && !strchr(request->device, ',') &&
+               strcmp(request->device, "gpu") != 0) {
+        int entry;
+        FV_TRY(fv_named_entry(&found->topology, request, &entry, error));
+        if (entry != FV_CPU_ENTRY &&
+            json_string_set(trial->section->device, fv_card_name(&found->topology.entries[entry]).text) != 0)
+            return FV_NO_MEMORY(error, "the device's name");
+        found->settings.device = request->device = json_string_value(trial->section->device);
+    }
+    return FOVEA_OK;
+}
+
+static fovea_status look(const fv_trial *trial, survey *found, fovea_error *error) {
+    FV_TRY(fv_section_settings(trial->section, trial->arguments, true, &found->settings, error));
+    fovea_model *model = NULL;
+    if (trial->model)
+        FV_TRY(fovea_model_open(trial->model, &found->settings, &model, error));
+    fovea_status status = fv_survey(found->settings.backend, &found->topology, error);
+    if (status == FOVEA_OK)
+        status = fv_need_of(model, &found->settings, &found->topology.need, error);
+    fovea_model_close(model);
+    FV_TRY(status);
+    const fv_decision *earlier = &trial->section->earlier;
+    found->wishes = (fv_wishes){
+        .request = fv_request_of(&found->settings),
+        .needs_gpu = trial->needs_gpu,
+        .engine_numbers = engine_numbers(trial->config),
+        .user_reserve =
+            fv_config_user_reserve(trial->config, earlier->reserve ? earlier->reserve : FV_NO_RESERVE),
+        .earlier = *earlier,
+    };
+    return settle_device(trial, found, error);
+}
+
+static void print_engine(const survey *found, fv_engine_source source) {
+    static const char *const sources[] = {
+        [FV_ENGINE_NAMED] = "as you named it",
+        [FV_ENGINE_IN_CONFIG] = "as the config says",
+        [FV_ENGINE_RUNNING] = "where an engine runs now",
+        [FV_ENGINE_AS_BEFORE] = "as at the last setup; --engine-device names another card",
+        [FV_ENGINE_ONLY_CARD] = "the only card of its kind",
+        [FV_ENGINE_ASSUMED] = "assumed, as no card is larger; if it is another, name it with --engine-device",
+    };
+    if (source != FV_ENGINE_NONE)
+        fv_print_line(stdout, "engine    %s, %s", found->engine.text, sources[source]);
+    for (int i = 0; source == FV_ENGINE_AS_BEFORE && i < found->topology.count; i++) {
+        const fv_entry *entry = &found->topology.entries[i];
+        if (entry->engine == FV_YES && !fv_card_is_listed(entry, &found->engine)) {
+            fv_log(&found->settings, FOVEA_LOG_WARNING,
+                   "an engine runs on %s; if it is Strata, name that card with --engine-device",
+                   fv_card_name(entry).text);
+            break;
+        }
+    }
+}
+
+static void print_cost(const char *mode, int mib, const proof *run, const char *remark) {
+    char time[40] = "not run";
+    if (run->milliseconds > 0)
+        snprintf(time, sizeof time, "%.0f ms a picture", run->milliseconds);
+    fv_print_line(stdout, "%-9s %d MiB of the engine's card, %s%s", mode, mib, time, remark);
+}
+
+/* The measured need. The planner's figure is its floor: with less room the encoder would stream, and a card
+ * that is short of memory at this moment makes it take less than it will later. */
+static int cost_of(const fv_need *need, const fv_entry *entry, const proof *run, int64_t planned) {
+    return (int)FV_MAX(run->device_mib + need->margin_mib + entry->overhead_mib, planned);
+}
+
+/* The smallest budget is tried too, so that the user can weigh memory against time. */
+static void print_costs(const fv_trial *trial, const survey *found, const fv_placing *placing,
+                        fovea_settings settings, const proof *taken) {
+    const fv_need *need = &found->topology.need;
+    const fv_entry *entry = &found->topology.entries[placing->entry];
+    const proof resident = taken->streamed_mib ? (proof){0} : *taken;
+    print_cost("resident", cost_of(need, entry, &resident, need->resident_mib + entry->overhead_mib),
+               &resident, "");
+    if (entry->type == FV_INTEGRATED || need->streamed_mib >= need->resident_mib) {
+        fv_print_line(stdout, "streamed  would save nothing here");
+        return;
+    }
+    proof streamed = taken->streamed_mib ? *taken : (proof){0};
+    char remark[48] = "";
+    if (!taken->streamed_mib) {
+        settings.vram_budget_mib = (int)(need->streamed_mib - need->margin_mib);
+        snprintf(remark, sizeof remark, ", with --vram-budget %d", settings.vram_budget_mib);
+        if (!placing->is_repeat)
+            (void)prove(trial->model, &settings, &streamed, NULL);
+    }
+    const int64_t least =
+        settings.vram_budget_mib ? settings.vram_budget_mib + need->margin_mib : need->streamed_mib;
+    print_cost("streamed", cost_of(need, entry, &streamed, least + entry->overhead_mib), &streamed, remark);
+}
+
+static void settle_reserve(const survey *found, const proof *taken, fv_placing *placing) {
+    const fv_need *need = &found->topology.need;
+    const fv_entry *entry = &found->topology.entries[placing->entry];
+    const fv_decision *earlier = &found->wishes.earlier;
+    fv_decision *decision = &placing->decision;
+    const int planned = fv_planned_mib(need, entry, decision->budget), given = found->wishes.user_reserve;
+    if (given != FV_NO_RESERVE) {
+        fv_print_line(
+            stdout, "reserve   %d MiB, your own%s", given,
+            decision->budget ? "; the whole model needs more, so FOVEA_VRAM_BUDGET streams its weights" : "");
+        if (planned > given)
+            fv_log(&found->settings, FOVEA_LOG_WARNING,
+                   "your budget lets the encoder take %d MiB, which is more than your " FV_RESERVE_FLAG,
+                   planned);
+        return;
+    }
+    const bool stands =
+        earlier->reserve && earlier->need == planned && strcmp(earlier->card.text, decision->card.text) == 0;
+    decision->need = planned;
+    decision->reserve = stands ? earlier->reserve : cost_of(need, entry, taken, planned);
+    fv_print_line(stdout, "reserve   %d MiB", decision->reserve);
+}
+
+static fovea_status try_gpu(fv_trial *trial, const survey *found, fv_placing *placing, fovea_error *error) {
+    const fv_entry *entry = &found->topology.entries[placing->entry];
+    fv_print_line(stdout, "device    %s, %s", placing->decision.card.text, entry->description);
+    fovea_settings settings = found->settings;
+    settings.device = placing->decision.card.text;
+    if (placing->decision.budget)
+        settings.vram_budget_mib = placing->decision.budget;
+    proof taken = {0};
+    const fovea_status status = trial->model ? prove(trial->model, &settings, &taken, error) : FOVEA_OK;
+    trial->is_unproven = status == FOVEA_ERROR_DEVICE && placing->is_repeat;
+    if (!trial->is_unproven)
+        FV_TRY(status);
+    if (taken.milliseconds > 0)
+        print_proof(&taken);
+    if (!placing->on_engines_card) {
+        fv_print_line(stdout, "reserve   none for the encoder, as this is not the engine's card");
+    } else if (trial->model) {
+        print_costs(trial, found, placing, settings, &taken);
+        settle_reserve(found, &taken, placing);
+    } else {
+        fv_print_line(stdout, "reserve   to be measured once the model is here");
+    }
+    return FOVEA_OK;
+}
+
+static void print_reason(const survey *found, const fv_placing *placing) {
+    if (placing->is_fallback)
+        fv_log(&found->settings, FOVEA_LOG_WARNING, "%s", placing->reason);
+    else if (!placing->is_repeat)
+        fv_print_line(stdout, "choice    %s", placing->reason);
+    else
+        fv_print_line(stdout, "choice    as at the last setup%s",
+                      placing->entry == FV_CPU_ENTRY ? "; --vision gpu looks for a GPU again" : "");
+}
+
+static void rule_out(fv_topology *topology, const char *card) {
+    for (fv_entry *entry = topology->entries; entry < topology->entries + topology->count; entry++)
+        if (strcmp(fv_card_name(entry).text, card) == 0)
+            snprintf(entry->lacks, sizeof entry->lacks, "a driver that can encode the test picture");
+}
+
+fovea_status fv_try_best_device(fv_trial *trial, fovea_error *error) {
+    survey found;
+    FV_TRY(look(trial, &found, error));
+    fv_engine_source source;
+    FV_TRY(fv_find_engine(&found.topology, &found.wishes, &found.engine, &source, error));
+    if (source == FV_ENGINE_NAMED && fv_argument(trial->arguments, "engine-device"))
+        fv_section_set_engine(trial->section, &found.engine);
+    print_engine(&found, source);
+    for (int failures = 0;; failures++) {
+        fv_placing placing;
+        FV_TRY(fv_place(&found.topology, &found.wishes, &found.engine, &placing, error));
+        print_reason(&found, &placing);
+        const bool gpu = placing.entry != FV_CPU_ENTRY;
+        const fovea_status status = gpu ? try_gpu(trial, &found, &placing, error) : fv_try_cpu(trial, error);
+        trial->decision = placing.decision;
+        const bool is_cards_fault = gpu && (status == FOVEA_ERROR_DEVICE || status == FOVEA_ERROR_COMPUTE);
+        if (!is_cards_fault || placing.is_repeat || failures == found.topology.count)
+            return status;
+        fv_log(&found.settings, FOVEA_LOG_WARNING, "%s failed: %s", placing.decision.card.text,
+               error->message);
+        rule_out(&found.topology, placing.decision.card.text);
+    }
+}

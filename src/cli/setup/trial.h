@@ -1,0 +1,23 @@
+/* The part of setup that looks at the machine: it chooses, proves the choice and reports what it costs. */
+#ifndef FV_CLI_SETUP_TRIAL_H
+#define FV_CLI_SETUP_TRIAL_H
+
+#include "cli/setup/config.h"
+#include "cli/setup/section.h"
+
+typedef struct fv_trial {
+    const fv_arguments *arguments;
+    const fv_config *config;
+    fv_section *section;
+    const char *model; /* NULL: not at hand, so nothing is measured */
+    bool needs_gpu;
+    fv_decision decision; /* the result */
+    bool is_unproven;     /* it repeats the earlier one, on a card that has no room at this moment */
+} fv_trial;
+
+/* Opens no GPU library. */
+fovea_status fv_try_cpu(const fv_trial *trial, fovea_error *error);
+/* With `is_unproven` the error says why, although the status is FOVEA_OK. */
+fovea_status fv_try_best_device(fv_trial *trial, fovea_error *error);
+
+#endif
