@@ -2,11 +2,13 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from support import commands, vulkan
+from support.cli import Run
 from support.picture_tool import PictureTool
 from support.targets import LARGE, TARGETS
 
@@ -70,6 +72,23 @@ def pytest_terminal_summary(terminalreporter: pytest.TerminalReporter) -> None:
 def build() -> Path:
     """The build folder under test, configured with -DFOVEA_TESTS=ON."""
     return commands.BUILD
+
+
+@pytest.fixture
+def beside_a_picture(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Moves into a folder that holds only a.png."""
+    monkeypatch.chdir(tmp_path)
+    commands.picture(Path("a.png"))
+
+
+@pytest.fixture
+def fovea(build: Path) -> Run:
+    return partial(commands.run, build / "fovea")
+
+
+@pytest.fixture
+def encode(fovea: Run, tiny_gguf: Path) -> Run:
+    return partial(fovea, "encode", "-m", tiny_gguf)
 
 
 @pytest.fixture

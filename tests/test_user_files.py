@@ -3,7 +3,6 @@
 import json
 import shutil
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,11 +19,6 @@ AWKWARD = "Größe 图 🙂 é e\u0301 '%s' $x #1"
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     commands.picture(Path("a.png"), 90, 70)
-
-
-@pytest.fixture
-def fovea(build):
-    return partial(commands.run, build / "fovea")
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ list(TRANSFORM encode PREPEND encode/)
 set(setup setup.c trial.c plan.c section.c config.c text.c)
 list(TRANSFORM setup PREPEND setup/)
 add_library(fovea_cli OBJECT
-  main.c command.c report.c progress.c output.c formats.c vllm.c
+  main.c command.c opening.c report.c progress.c output.c formats.c vllm.c
   ${encode}
   ${setup}
   worker.c protocol.c

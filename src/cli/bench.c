@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/measure.h"
+#include "cli/opening.h"
 #include "cli/report.h"
 
 #define DEFAULT_TOKENS "300,768"
@@ -132,7 +133,7 @@ static fovea_status run_limit(benchmark *bench, int limit, fovea_error *error) {
     bench->encoder = NULL;
     bench->settings.max_tokens = limit;
     const double began = fv_milliseconds();
-    FV_TRY(fovea_encoder_open(fv_argument(arguments, "model"), &bench->settings, &bench->encoder, error));
+    FV_TRY(fv_open_encoder(fv_argument(arguments, "model"), &bench->settings, &bench->encoder, error));
     bench->load_milliseconds = fv_milliseconds() - began;
     for (int i = 0; i < FV_MAX(arguments->operand_count, 1); i++)
         FV_TRY(run_case(bench, arguments->operand_count ? arguments->operands[i] : NULL, error));
@@ -144,7 +145,7 @@ static fovea_status run_all(benchmark *bench, fovea_error *error) {
     FV_TRY(check_pictures(bench->arguments, error));
     const char *name = fv_argument(bench->arguments, "model");
     fovea_model *model = NULL;
-    FV_TRY(fovea_model_open(name, &bench->settings, &model, error)); /* a download is no part of "load" */
+    FV_TRY(fv_open_model(name, &bench->settings, &model, error)); /* a download is no part of "load" */
     fovea_model_close(model);
     if (fv_argument(bench->arguments, "json")) {
         bench->cases = json_array();

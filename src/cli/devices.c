@@ -4,6 +4,7 @@
 #include "api/devices.h"
 #include "cli/command.h"
 #include "cli/device_table.h"
+#include "cli/opening.h"
 #include "cli/report.h"
 #include "device/explain.h"
 #include "device/topology_file.h"
@@ -23,7 +24,7 @@ int fv_list_devices(void) {
 fovea_status fv_measure_need(const char *name, const fovea_settings *settings, fv_need *need,
                              fovea_error *error) {
     fovea_model *model;
-    FV_TRY(fovea_model_open(name, settings, &model, error));
+    FV_TRY(fv_open_model(name, settings, &model, error));
     const fovea_status status = fv_need_of(model, settings, need, error);
     fovea_model_close(model);
     return status;

@@ -4,6 +4,7 @@
 
 #include "base/arith.h"
 #include "cli/command.h"
+#include "cli/opening.h"
 #include "cli/report.h"
 
 static void print_text(const fovea_model_info *info, const fovea_grid *grid) {
@@ -59,7 +60,7 @@ static fovea_status describe(const fv_arguments *arguments, fovea_model **model,
     fovea_settings settings;
     fovea_default_settings(&settings);
     FV_TRY(fv_apply_settings(arguments, &settings, error));
-    FV_TRY(fovea_model_open(arguments->operands[0], &settings, model, error));
+    FV_TRY(fv_open_model(arguments->operands[0], &settings, model, error));
     fovea_grid grid;
     if (size)
         FV_TRY(fovea_model_grid(*model, width, height, &grid, error));

@@ -6,6 +6,7 @@
 #include "base/cores.h"
 #include "cli/encode/crew.h"
 #include "cli/encode/gpus.h"
+#include "cli/opening.h"
 #include "cli/progress.h"
 #include "cli/report.h"
 #include "cli/vllm.h"
@@ -30,8 +31,7 @@ static fovea_status open_on_gpus(batch *work, fovea_error *error) {
     own.threads = FV_MAX((own.threads ? own.threads : fv_usable_cores("")) / FV_MAX(count, 1), 1);
     for (int i = 0; i < work->gpus.count && crew->count < count; i++) {
         own.device = work->gpus.names[i];
-        const fovea_status status =
-            fovea_encoder_open(work->model, &own, &crew->encoders[crew->count], error);
+        const fovea_status status = fv_open_encoder(work->model, &own, &crew->encoders[crew->count], error);
         const bool is_cards_fault = status == FOVEA_ERROR_DEVICE || status == FOVEA_ERROR_COMPUTE;
         if (status == FOVEA_OK)
             crew->names[crew->count++] = own.device;
@@ -50,7 +50,7 @@ static fovea_status open_encoders(batch *work, fovea_error *error) {
     if (work->gpus.count) {
         FV_TRY(open_on_gpus(work, error));
     } else {
-        FV_TRY(fovea_encoder_open(work->model, &work->settings, &crew->encoders[0], error));
+        FV_TRY(fv_open_encoder(work->model, &work->settings, &crew->encoders[0], error));
         crew->count = 1;
     }
     if (work->targets.format == FV_FORMAT_VLLM)

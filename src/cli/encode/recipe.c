@@ -7,6 +7,7 @@
 #include "base/kernel_files.h"
 #include "cli/encode/paths.h"
 #include "cli/encode/table.h"
+#include "cli/opening.h"
 
 /* The Hugging Face cache names a file by its content, which holds for a later download too. */
 static uint64_t file_hash(const char *path) {
@@ -39,7 +40,7 @@ static uint64_t model_hash(const char *path) {
 fovea_status fv_recipe_of(const char *model_name, const fovea_settings *settings, fv_format format,
                           uint64_t *recipe, fovea_error *error) {
     fovea_model *model;
-    FV_TRY(fovea_model_open(model_name, settings, &model, error));
+    FV_TRY(fv_open_model(model_name, settings, &model, error));
     *recipe = fv_hash_text(model_hash(fovea_model_describe(model)->path), fovea_version());
     fovea_model_close(model);
     const int choices[] = {

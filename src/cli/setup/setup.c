@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "base/arith.h"
+#include "cli/opening.h"
 #include "cli/output.h"
 #include "cli/report.h"
 #include "cli/setup/trial.h"
@@ -83,7 +84,7 @@ static fovea_status locate_model(job *setup, const char *name, const char *from,
     }
     FV_TRY(make_absolute(local, from, setup->model, error));
     fovea_model *model = NULL;
-    FV_TRY(fovea_model_open(setup->model, NULL, &model, error));
+    FV_TRY(fv_open_model(setup->model, NULL, &model, error));
     fovea_model_close(model);
     return FOVEA_OK;
 }
