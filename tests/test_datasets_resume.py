@@ -87,6 +87,26 @@ def test_another_model_leaves_nothing_finished(encode, names, tiny_gguf, tiny_fo
         assert encode("-m", "model") == names
 
 
+def test_a_folder_with_an_mmproj_file_is_that_model(encode, names, tiny_gguf):
+    os.mkdir("model")
+    shutil.copy(tiny_gguf, "model/mmproj.gguf")
+    assert (encode("-m", "model"), encode("-m", "model/mmproj.gguf")) == (names, [])
+    commands.model_with_values(tiny_gguf, "mm.2.weight", 1, 1, Path("model/mmproj.gguf"))
+    assert encode("-m", "model") == names
+
+
+def test_a_checkpoint_is_the_files_that_are_read(encode, names, tiny_folder):
+    shutil.copytree(tiny_folder, "model")
+    by_file = ["-m", "model/model.safetensors"]
+    assert encode(*by_file) == names
+    for name in ["config.json", "preprocessor_config.json"]:
+        rewrite(f"model/{name}", Path("model", name).read_bytes() + b"\n")
+        assert encode(*by_file) == names
+    for name in ["tokenizer.json", "text.safetensors"]:
+        Path("model", name).touch()
+    assert encode("-m", "model") == []
+
+
 def test_a_model_that_was_downloaded_again_is_the_same(encode, names, tiny_gguf):
     def downloaded(cache, checksum):
         blob = Path(cache, "models--a--b/blobs", checksum * 64)
@@ -113,6 +133,13 @@ def test_a_picture_that_went_bad_keeps_no_old_rows(encode):
     pictures("in/a.png")
     Path("in/b.png").write_text("damaged")
     assert (encode(status=1), list(outputs())) == (["in/a.png"], ["a.png.npy"])
+
+
+def test_a_picture_that_ends_the_run_keeps_no_old_rows(encode, tiny_gguf):
+    encode()
+    model = commands.model_with_values(tiny_gguf, "mm.2.weight", 3e38, 256, Path("bad.gguf"))
+    assert encode("-m", model, status=1) == []
+    assert sorted(outputs()) == ["b.png.npy", "sub/c.png.npy"]
 
 
 def test_the_journal_heals_and_does_not_grow(encode, names):

@@ -1,7 +1,7 @@
 set(encode
   encode.c crew.c group.c queue.c readahead.c stdin.c gpus.c tally.c
   inputs.c walk.c list_file.c paths.c table.c
-  targets.c flat_names.c guard.c dataset.c mirror.c journal.c recipe.c)
+  targets.c flat_names.c guard.c dataset.c mirror.c journal.c recipe.c model_hash.c)
 list(TRANSFORM encode PREPEND encode/)
 set(setup setup.c trial.c plan.c section.c config.c text.c)
 list(TRANSFORM setup PREPEND setup/)

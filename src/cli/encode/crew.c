@@ -69,7 +69,7 @@ static void report_loss(shift *self, int encoder, size_t index, const fv_outcome
         fv_print_line(stderr, "fovea: warning: %s failed, and the others take its work: %s",
                       self->crew->names[encoder], outcome->error->message);
     } else {
-        fv_tally_add(self->crew->tally, index, outcome);
+        report_picture(self, index, outcome);
         stop(self, "no picture can be encoded any more");
     }
 }
