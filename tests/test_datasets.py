@@ -77,6 +77,12 @@ def test_links_are_followed_but_not_in_circles(run):
     assert (done.returncode, failures()) == (1, ["in/self.png", "in/unmounted"])
 
 
+def test_a_link_that_the_walk_ignores_can_be_listed(encode):
+    pictures("in/a.png")
+    os.symlink("a.png", "in/scan")
+    assert list(encode("in", "--files-from", "-", input="in/scan")) == ["in/a.png", "in/scan"]
+
+
 def test_an_unreadable_folder_is_a_failure_that_can_be_made_up(run, encode):
     pictures("in/closed/a.png", "in/open/a.png")
     os.chmod("in/closed", 0)
@@ -158,6 +164,14 @@ def test_another_data_set_cannot_take_over_a_folder_unasked(run, encode):
     assert encode("alias") == {}
     assert encode("val", "--root", "val") == {"val/a.png": "out/a.png.npy"}
     assert outputs() != before
+
+
+def test_a_root_that_cannot_be_read_is_not_forgotten(run, encode):
+    pictures("train/a.png", "val/b.png")
+    encode("train")
+    os.chmod("out/.fovea/root", 0o200)
+    done = run("val", preexec_fn=heed_permissions)
+    assert (done.returncode, done.stderr) == (1, "fovea: cannot read out/.fovea/root: Permission denied\n")
 
 
 def test_an_output_never_overwrites_an_input(run):
@@ -254,10 +268,22 @@ def test_many_failures_and_odd_ones_all_reach_the_file(run, encode):
         "  and 12 more\nfovea: to try the failed ones again: --null --files-from bad\n"
     )
     assert Path("bad").read_text() == "".join(f"{Path.cwd()}/{name}\0" for name in names)
-    assert encode("absent.png", "--failed", "bad", status=1) == {}
+    flat = run("absent.png", "--failed", "bad")  # as a list, it would get another name: no hint
+    assert (flat.returncode, flat.stderr) == (1, "fovea: absent.png: No such file or directory\n")
     assert Path("bad").read_text() == "absent.png\n"
     assert encode("absent ", "--failed", "bad", status=1) == {}
     assert Path("bad").read_text() == "absent \0"
+
+
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_failures_join_a_log_and_do_not_replace_it(run, stream):
+    pictures("in/a.png")
+    Path("in/b.png").touch()
+    Path("log").write_text("earlier\n")
+    with open("log", "a") as log:
+        assert run("in", "--failed", f"/dev/{stream}", **{stream: log}).returncode == 1
+    first, *own, last = Path("log").read_text().splitlines()
+    assert (first, bool(own), last) == ("earlier", True, f"{Path.cwd()}/in/b.png")
 
 
 def test_a_full_disk_stops_the_run(run, encode):

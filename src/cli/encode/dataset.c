@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/file.h"
 #include "base/kernel_files.h"
@@ -142,7 +143,11 @@ static fovea_status plan(fv_dataset *self, const char *state, fv_inputs *inputs,
     const fv_path file = fv_path_of("%s/root", state);
     char *text = NULL;
     size_t size;
-    const char *remembered = fv_read_file(file.text, PATH_MAX, &text, &size, NULL) == FOVEA_OK ? text : "";
+    if (access(file.text, F_OK) == 0 && fv_read_file(file.text, PATH_MAX, &text, &size, error) != FOVEA_OK) {
+        fv_add_context(error, "cannot read %s", file.text);
+        return error->status;
+    }
+    const char *remembered = text ? text : "";
     const fovea_status status = choose_root(self, inputs, remembered, error);
     const bool is_known = strcmp(remembered, self->root) == 0;
     free(text);

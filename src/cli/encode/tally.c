@@ -133,18 +133,28 @@ static size_t list_failures(const fv_inputs *inputs, char end, char *text) {
     return size;
 }
 
+/* The descriptor of stderr or stdout if `path` is that file, or else -1. Replacing it would lose the log. */
+static int own_stream(const char *path) {
+    if (fv_same_file(path, "/dev/stderr"))
+        return STDERR_FILENO;
+    return fv_same_file(path, "/dev/stdout") ? STDOUT_FILENO : -1;
+}
+
 static fovea_status write_failures(const fv_tally *tally, fovea_error *error) {
     const char *path = tally->targets->failures, end = needs_nul(tally->inputs) ? '\0' : '\n';
     char *text = malloc(list_failures(tally->inputs, end, NULL) + 1);
     if (!text)
         return FV_NO_MEMORY(error, "the list of failures");
     const fv_piece list = {text, list_failures(tally->inputs, end, text)};
-    const fovea_status status = fv_name_output(path, fv_output_write(path, &list, 1, error), error);
+    const int stream = own_stream(path);
+    const fovea_status status =
+        stream < 0 ? fv_output_write(path, &list, 1, error) : fv_output_append(stream, list, error);
     free(text);
-    if (status == FOVEA_OK && tally->failed)
+    FV_TRY(fv_name_output(path, status, error));
+    if (tally->failed && stream < 0 && tally->inputs->is_data_set) /* others would get new names in a list */
         fv_print_line(stderr, "fovea: to try the failed ones again: %s--files-from %s", end ? "" : "--null ",
                       path);
-    return status;
+    return FOVEA_OK;
 }
 
 static void summarise(const fv_tally *tally) {

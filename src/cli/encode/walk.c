@@ -96,19 +96,21 @@ static fovea_status visit(walk *self, const struct dirent *entry, fovea_error *e
     char path[PATH_MAX];
     if (fv_join_path(self->path, entry->d_name, path) != 0)
         return walker->take(walker->context, self->path, NULL, ENAMETOOLONG, error);
+    struct stat facts;
+    const bool found = stat(path, &facts) == 0;
+    const int trouble = errno;
+    if (found && !S_ISDIR(facts.st_mode) && !(S_ISREG(facts.st_mode) && named_as_picture)) {
+        walker->ignored += counts; /* and not marked as seen, as a list may still name it */
+        return FOVEA_OK;
+    }
     bool fresh;
     FV_TRY(walker->is_new(walker->context, path, &fresh, error));
     if (!fresh)
         return FOVEA_OK;
-    struct stat facts;
-    if (stat(path, &facts) != 0) /* a broken link may stand for a whole disk that is not mounted */
-        return walker->take(walker->context, path, NULL, errno, error);
-    if (S_ISDIR(facts.st_mode))
-        return enter(self, path, error);
-    if (S_ISREG(facts.st_mode) && named_as_picture)
-        return walker->take(walker->context, path, &facts, 0, error);
-    walker->ignored += counts;
-    return FOVEA_OK;
+    if (!found) /* a broken link may stand for a whole disk that is not mounted */
+        return walker->take(walker->context, path, NULL, trouble, error);
+    return S_ISDIR(facts.st_mode) ? enter(self, path, error)
+                                  : walker->take(walker->context, path, &facts, 0, error);
 }
 
 fovea_status fv_walk(fv_walker *walker, const char *folder, fovea_error *error) {
