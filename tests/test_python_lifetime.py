@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from support import binding
+from support import binding, commands
 from support.binding import assert_same, fovea
 
 PICTURES = [np.random.default_rng(n).integers(0, 256, (64, 32 + 32 * n, 3), np.uint8) for n in range(4)]
@@ -181,6 +181,17 @@ def test_a_signal_handler_may_close_but_not_encode(tiny_gguf):
     refusal, result = binding.printed(OPENING + code, tiny_gguf)
     assert "signal handler" in refusal
     assert result == "True True"
+
+
+def test_a_thread_that_outlives_the_main_one_still_encodes_many(tiny_gguf, tmp_path):
+    code = """
+    def work():
+        threading.main_thread().join()
+        print(*(type(result).__name__ for result in encoder.encode_many([sys.argv[2], b""])))
+    threading.Thread(target=work).start()
+    """
+    path = commands.picture(tmp_path / "a.png", 32, 32)
+    assert binding.printed(OPENING + code, tiny_gguf, path) == ["Encoded PictureError"]
 
 
 def test_exit_while_a_daemon_thread_encodes(tiny_gguf):

@@ -133,6 +133,8 @@ def test_columns_of_paths_bytes_and_datasets_files(stage, encoder, tmp_path):
         assert_row(good, encoder.encode(path))
         assert_row(bad, encoder.encode_many([None])[0])
         assert ("x" in good, good["label"], good["device"]) == (kept, 5, encoder.device.name)
+    (empty,) = stage(column="x")(pa.table({"x": [{"bytes": b"", "path": text}]})).to_pylist()
+    assert_row(empty, encoder.encode_many([b""])[0])
     assert stage(column="x", keep_pictures=True)(pa.table({"x": [content]}))["x"].to_pylist() == [content]
 
 

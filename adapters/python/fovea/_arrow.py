@@ -28,7 +28,7 @@ def _holds_files(kind: pa.DataType) -> bool:
 def pictures_in(column: pa.ChunkedArray) -> Iterator[Any]:
     kind = column.type
     if _holds_files(kind):
-        return (file and (file["bytes"] or file["path"]) for file in column.to_pylist())
+        return (file and file["path" if file["bytes"] is None else "bytes"] for file in column.to_pylist())
     binary = kind in (pa.binary(), pa.large_binary(), pa.binary_view())
     tensors = isinstance(kind, pa.ExtensionType)  # Ray's, from read_images and from_numpy
     if holds_paths(kind) or binary or tensors or pa.types.is_null(kind):

@@ -7,6 +7,7 @@ import weakref
 from collections import deque
 from collections.abc import Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, Protocol, TypeAlias
 
 from fovea._arrays import pixels_of_array
@@ -92,10 +93,15 @@ def decode_ahead(sources: Iterable[object], threads: int) -> Generator[Decoded |
         first = waiting.popleft()
         return first.result() if isinstance(first, Future) else first
 
+    def begin(source: object) -> Future[Decoded | FoveaError] | Decoded | FoveaError:
+        if isinstance(source, str | os.PathLike | bytes):
+            with suppress(RuntimeError):  # no thread can be had, as once the main one has ended
+                return pool.submit(try_decode, source)
+        return try_decode(source)
+
     with ThreadPoolExecutor(threads, "fovea-decode") as pool:
         for source in sources:
-            unchanging = isinstance(source, str | os.PathLike | bytes)
-            waiting.append(pool.submit(try_decode, source) if unchanging else try_decode(source))
+            waiting.append(begin(source))
             if len(waiting) > threads:
                 yield oldest()
         while waiting:
