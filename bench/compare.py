@@ -8,6 +8,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
+import chart
 import inputs
 import peak
 import report
@@ -57,6 +58,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--fovea-flags", type=shlex.split, default=[], help="such as --fovea-flags='--precision f32'")
     add("--gpu", action="store_true", help="run every contender on a GPU")
+    add("--chart", type=absolute, metavar="FILE.svg", help="also draw this run as a chart")
     add("--tower", default="reference", choices=inputs.TOWERS, help="the model")
     add("--build", type=absolute, default=os.environ.get("FOVEA_BUILD", "build"), help="fovea's build folder")
     add("--cache", type=absolute, default=mtmd.CACHE / "bench", help="where models and pictures are kept")
@@ -163,6 +165,9 @@ def main() -> None:
     print(
         conditions(options), report.table(contenders, options.tokens, options.timeout), sep="\n\n", flush=True
     )
+    if options.chart:
+        panels = [report.panel(contenders, tokens) for tokens in options.tokens]
+        options.chart.write_text(chart.draw(f"File to file on {report.hardware()}", panels), encoding="utf-8")
     if not options.gpu:
         model = inputs.gguf_file(options.cache, options.tower, "BF16")
         print(f"\n{peak.shares(options.build, model, options.threads, options.fovea_flags, options.tokens)}")

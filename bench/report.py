@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from chart import Bar, Panel
 from support.measure import cosines
 from timing import Timing
 
@@ -79,3 +80,13 @@ def table(contenders: list[Contender], token_counts: list[int], timeout: float) 
         best = " at its best setting" if len(settings) > 1 else ""
         lines.append(_row(f"**fovea's speed over {engine}{best}**", *ratios, ""))
     return "\n".join(lines)
+
+
+def panel(contenders: list[Contender], tokens: int) -> Panel:
+    """Each engine at its best setting. One that always timed out has no bar."""
+    best: dict[str, float] = {}
+    for contender in contenders:
+        if timing := contender.timings[tokens]:
+            best[contender.engine] = min(timing.seconds, best.get(contender.engine, timing.seconds))
+    bars = [Bar(engine, f"{1000 * seconds:.1f}") for engine, seconds in best.items()]
+    return Panel(f"{tokens} tokens", "ms", bars)

@@ -8,6 +8,8 @@ venv=$cache/venv
 vulkan=$cache/vulkan
 llama_cpp_python=0.3.38
 export FOVEA_BUILD=${FOVEA_BUILD:-$PWD/build}
+# Packages are installed uncompiled, and without bytecode every Python process would compile PyTorch anew.
+unset PYTHONDONTWRITEBYTECODE
 
 as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi

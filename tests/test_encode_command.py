@@ -128,7 +128,7 @@ def test_an_overflow_gives_no_output(fovea, tiny_gguf):
 
 def test_a_full_disk_keeps_the_old_output(encode):
     Path("x.npy").write_text("old")
-    result = encode("a.png", "-o", "x.npy", preexec_fn=commands.file_size_limit(4096))
+    result = encode("a.png", "-o", "x.npy", "--device", "cpu", preexec_fn=commands.file_size_limit(4096))
     assert_one_line_failure(result, 1, "cannot write x.npy: File too large")
     assert (files(), Path("x.npy").read_text()) == (["a.png", "x.npy"], "old")
 

@@ -181,7 +181,7 @@ def test_letterbox_is_the_default_of_one_name_only(build, ask, tiny_gguf):
     picture(Path("a.img"), 305, 270)
     fovea = partial(commands.run, build / "fovea")
     for fit in ["stretch", "letterbox"]:
-        fovea("encode", "-m", tiny_gguf, "a.img", "-o", f"{fit}.sve", "--fit", fit)
+        fovea("encode", "-m", tiny_gguf, "a.img", "-o", f"{fit}.sve", "--fit", fit, "--device", "cpu")
     fovea("worker", "--mmproj", tiny_gguf, input="ENC a.img worker.sve")
     ask(["ENC a.img strata.sve"])
     ask(["ENC a.img asked.sve"], env={"FOVEA_FIT": "stretch"})
@@ -231,6 +231,6 @@ def test_a_bad_model(strata, tiny_gguf, fault):
     ("flag", "line"), [("--version", "strata-vision .*"), ("--list-devices", "no GPU.*")]
 )
 def test_questions_need_no_model(strata, flag, line):
-    result = strata(flag)
+    result = strata(flag, env=commands.NO_GPU)
     assert result.returncode == 0
     assert_replies(result.stdout.splitlines(), [line])

@@ -14,6 +14,7 @@ import numpy as np
 from PIL import Image
 
 TIMEOUT = 300
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "VK_DRIVER_FILES": os.devnull, "VK_ICD_FILENAMES": os.devnull}
 BUILD = Path(os.environ.get("FOVEA_BUILD", Path(__file__).parents[2] / "build")).resolve()
 
 
