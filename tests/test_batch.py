@@ -259,3 +259,12 @@ def test_passes_shrink_to_the_room(on_gpu, spy, flags, settings):
 
 def test_refused_memory_gives_up_the_larger_passes_first(on_gpu):
     assert on_gpu(FAIL_AllocateMemory="1 -2") < 100
+
+
+def test_an_attempt_that_is_given_up_leaves_no_warning(encode, spy, pictures):
+    env = {"XDG_CACHE_HOME": str(pictures[0].resolve())}  # a file, so the shaders cannot be kept
+    env |= vulkan.device().unvalidated_environment | spy.environment(FAIL_QueueSubmit="1 -2")
+    own = ["--backend", "vulkan", "--vulkan-tier", 1, "--max-tokens", 16, "-o", "out"]
+    done = encode(*pictures[:2], *own, env=env)
+    assert (done.returncode, spy.count("CreateDevice")) == (0, 2), done.stderr
+    assert done.stderr.count("cannot keep compiled shaders") == 1

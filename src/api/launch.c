@@ -11,6 +11,8 @@
 
 /* Drivers keep a little in system RAM for reasons of their own. */
 #define HARMLESS_SPILL_MIB 32
+/* More than a backend logs while it opens. */
+#define MOST_HELD_LINES 8
 
 fv_request fv_request_of(const fovea_settings *settings) {
     fv_request request = {settings->device, settings->engine_device, settings->backend, {false}};
@@ -38,6 +40,28 @@ fovea_status fv_need_of(const fovea_model *model, const fovea_settings *settings
     return status;
 }
 
+/* What the latest attempt at a GPU has logged. Only that of the attempt that is kept concerns the user. */
+typedef struct held_log {
+    int count;
+    struct {
+        fovea_log_level level;
+        char text[FV_LOG_LINE_SIZE];
+    } lines[MOST_HELD_LINES];
+} held_log;
+
+static void hold_line(void *user, fovea_log_level level, const char *line) {
+    held_log *held = user;
+    if (held->count == MOST_HELD_LINES)
+        return;
+    held->lines[held->count].level = level;
+    snprintf(held->lines[held->count++].text, FV_LOG_LINE_SIZE, "%s", line);
+}
+
+static void pass_on(const held_log *held, const fovea_settings *settings) {
+    for (int i = 0; i < held->count; i++)
+        fv_log(settings, held->lines[i].level, "%s", held->lines[i].text);
+}
+
 typedef struct launch {
     fovea_model *model;
     const fv_plan *plan;
@@ -46,13 +70,19 @@ typedef struct launch {
     fv_surveyors surveyors;
     fv_topology topology;
     fv_choice choice;
+    held_log held;
 } launch;
 
 /* Some drivers grant memory that the card lacks, and then run several times slower without a word. */
-static fovea_status open_without_spill(const launch *self, fv_target *target, fv_runner **runner,
+static fovea_status open_without_spill(launch *self, fv_target *target, fv_runner **runner,
                                        fovea_error *error) {
     const fv_entry *entry = &target->entry;
-    FV_TRY(fv_gpu_open(self->plan, self->settings, target, self->pool, runner, error));
+    fovea_settings holding = *self->settings;
+    holding.log = hold_line;
+    holding.user = &self->held;
+    holding.progress = NULL;
+    self->held.count = 0;
+    FV_TRY(fv_gpu_open(self->plan, &holding, target, self->pool, runner, error));
     const int64_t spilled = entry->type == FV_DISCRETE ? fv_own_spill_mib("", entry->pci) : 0;
     if (spilled <= HARMLESS_SPILL_MIB)
         return FOVEA_OK;
@@ -79,7 +109,7 @@ static bool widen_passes(const launch *self, int entry) {
     return false;
 }
 
-static bool open_for_wide_passes(const launch *self, int entry, fv_target target, fv_runner **runner) {
+static bool open_for_wide_passes(launch *self, int entry, fv_target target, fv_runner **runner) {
     fovea_error ignored;
     if (widen_passes(self, entry) && open_without_spill(self, &target, runner, &ignored) == FOVEA_OK) {
         if (!(*runner)->info.streamed_bytes)
@@ -91,7 +121,7 @@ static bool open_for_wide_passes(const launch *self, int entry, fv_target target
     return false;
 }
 
-static fovea_status open_gpu(const launch *self, int entry, fv_runner **runner, fovea_error *error) {
+static fovea_status open_gpu(launch *self, int entry, fv_runner **runner, fovea_error *error) {
     fv_target target = {.entry = self->topology.entries[entry]};
     for (int i = 0; i < entry; i++)
         target.index += self->topology.entries[i].api == target.entry.api;
@@ -105,7 +135,7 @@ static fovea_status open_gpu(const launch *self, int entry, fv_runner **runner, 
     return open_without_spill(self, &target, runner, error);
 }
 
-static fovea_status open_first_that_starts(const launch *self, fv_runner **runner, fv_launched *launched,
+static fovea_status open_first_that_starts(launch *self, fv_runner **runner, fv_launched *launched,
                                            fovea_error *error) {
     const fv_candidate *candidate = self->choice.candidates, *last = candidate + self->choice.count - 1;
     snprintf(launched->reason, sizeof launched->reason, "%s", self->choice.reason);
@@ -119,8 +149,10 @@ static fovea_status open_first_that_starts(const launch *self, fv_runner **runne
     for (; candidate->entry != FV_CPU_ENTRY; candidate++) {
         const fv_entry *entry = &self->topology.entries[candidate->entry];
         const fovea_status status = open_gpu(self, candidate->entry, runner, error);
-        if (status == FOVEA_OK)
+        if (status == FOVEA_OK) {
+            pass_on(&self->held, self->settings);
             launched->address = fv_format_pci(entry->pci);
+        }
         if (status == FOVEA_OK && self->settings->precision == FOVEA_PRECISION_INT8)
             fv_log(self->settings, FOVEA_LOG_INFO, "int8 runs as auto: it is for the CPU alone");
         if (candidate == last || (status != FOVEA_ERROR_DEVICE && status != FOVEA_ERROR_COMPUTE))

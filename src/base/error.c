@@ -35,7 +35,7 @@ void fv_add_context(fovea_error *error, const char *format, ...) {
 void fv_log(const fovea_settings *settings, fovea_log_level level, const char *format, ...) {
     if (!settings || !settings->log)
         return;
-    char line[1024];
+    char line[FV_LOG_LINE_SIZE];
     va_list arguments;
     va_start(arguments, format);
     format_one_line(line, sizeof line, format, arguments);

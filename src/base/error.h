@@ -4,6 +4,8 @@
 
 #include "fovea.h"
 
+#define FV_LOG_LINE_SIZE 1024
+
 #define FV_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 /* `error` may be NULL. Control characters become '?', so that a message is always one line. */
