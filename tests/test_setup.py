@@ -310,6 +310,12 @@ def test_a_spare_card_needs_no_reserve(having, section):
     assert (read()["vision"]["device"], read()["vision"]["env"]["FOVEA_ENGINE_DEVICE"]) == (BIG, SMALL)
 
 
+def test_an_engine_on_the_cpu_is_remembered(having, section):
+    write(vision=section | {"env": {"FOVEA_ENGINE_DEVICE": BIG}})
+    done = having(card(BIG)).setup("--engine-device", "cpu", "--dry-run", "-m", f"hf:{REPOSITORY}")
+    assert re.search(r'\+.*FOVEA_ENGINE_DEVICE.*"cpu"', done.stdout), done.stdout
+
+
 def test_the_engines_card_gets_the_measured_reserve(having, section, spy):
     write(vision=section, args=[f"{RESERVE}=700"])
     machine = having(card(BIG), card(APU))

@@ -145,7 +145,10 @@ fovea_status fv_section_take_settings(fv_section *section, const fv_arguments *a
                                       fovea_error *error) {
     for (size_t i = 0; i < FV_COUNT(places); i++) {
         const char *value = given_setting(arguments, i);
-        if (!value || strcmp(value, FV_CPU_NAME) == 0) /* "gpu": false says that */
+        if (!value)
+            continue;
+        /* Of the encoder, "gpu": false says that. */
+        if (strcmp(value, FV_CPU_NAME) == 0 && strcmp(places[i].variable, ENGINE_DEVICE) != 0)
             continue;
         if (!fv_is_utf8(value))
             return FV_MISUSE(error, "%s: JSON cannot hold a value that is not UTF-8", places[i].name);
