@@ -237,6 +237,24 @@ def test_heif_in_tiles(decoder):
     decoder.expect(heif_grid(photo(200, 130), 64), np.asarray(photo(200, 130)), HEIF_TOLERANCE)
 
 
+def test_heif_whose_item_numbers_lie_far_apart(decoder):
+    """The last item, EXIF data, gets the number of the grid plus 4096. It must not be read as a grid."""
+    decoder.need("HEIF")
+    image = photo(128, 64)
+    image.info["exif"] = orientation_tag(1)
+    data = bytearray(heif_grid(image, 64))
+    locations = data.index(b"iloc") - 4
+    (size,), (count,) = (
+        struct.unpack_from(">I", data, locations),
+        struct.unpack_from(">H", data, locations + 14),
+    )
+    (grid,) = struct.unpack_from(">H", data, data.index(b"\0\0grid") - 2)
+    for at in [data.index(b"\0\0Exif") - 2, data.index(b"cdsc") + 4, locations + size - (size - 16) // count]:
+        assert struct.unpack_from(">H", data, at) == (count,)
+        struct.pack_into(">H", data, at, grid + 4096)
+    decoder.expect(bytes(data), np.asarray(image), HEIF_TOLERANCE)
+
+
 def test_heif_of_ten_bits(decoder):
     decoder.need("HEIF")
     pixels, file = np.asarray(photo(96, 64)), io.BytesIO()

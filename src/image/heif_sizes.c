@@ -5,8 +5,8 @@
 #include "image/bits.h"
 
 enum { HEVC_SEQUENCE_SET = 33, AV1_SEQUENCE_HEADER = 1, MOST_LEADING_OBUS = 16 };
-/* Items by the low bits of their number, so that a file of many takes linear time. */
-enum { ITEM_SLOTS = 4096, IS_AV1 = 1, IS_GRID = 2, IS_OVERLAY = 4 };
+/* Items by their number, so that a file of many takes linear time. Only the rare numbers of 32 bits share. */
+enum { ITEM_SLOTS = 1 << 16, IS_AV1 = 1, IS_GRID = 2, IS_OVERLAY = 4 };
 
 static void consider(fv_heif_size *largest, uint64_t width, uint64_t height) {
     const fv_heif_size size = {FV_MIN(width, UINT32_MAX), FV_MIN(height, UINT32_MAX)};
