@@ -62,6 +62,8 @@ set_target_properties(fovea_static PROPERTIES OUTPUT_NAME fovea-inner)
 
 add_library(fovea_shared SHARED)
 target_link_libraries(fovea_shared PRIVATE ${modules})
+# It wraps jansson's allocator, and whoever wraps that in turn would go on calling it after a dlclose.
+target_link_options(fovea_shared PRIVATE LINKER:-z,nodelete)
 set_target_properties(fovea_shared PROPERTIES OUTPUT_NAME fovea EXPORT_NAME fovea
                                               VERSION ${PROJECT_VERSION} SOVERSION ${FOVEA_SOVERSION})
 

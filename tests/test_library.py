@@ -4,9 +4,12 @@ import json
 import random
 import shutil
 import subprocess
+import sys
 
 import pytest
 from transformers.models.qwen2_vl.image_processing_qwen2_vl import smart_resize
+
+from support import commands
 
 
 @pytest.fixture
@@ -26,6 +29,23 @@ def test_the_grid_is_known_before_encoding_and_is_that_of_transformers(use, tiny
     wanted = [smart_resize(height, width, 32, 64 * 1024, 1024 * 1024) for width, height in sizes]
     lines = [f"{width}x{height} {width * height // 1024}" for height, width in wanted]
     assert use(tiny_gguf, *(f"{width}x{height}" for width, height in sizes)) == (0, lines)
+
+
+UNLOADING = """
+import _ctypes, ctypes, sys
+jansson = ctypes.CDLL("libjansson.so.4")
+for library in [ctypes.CDLL(path) for path in sys.argv[1:]]:
+    _ctypes.dlclose(library._handle)
+print(jansson.json_array() != 0)
+"""
+
+
+@pytest.mark.skipif(commands.SANITIZED, reason="Python cannot load a sanitized library")
+def test_jansson_outlives_two_copies_of_the_library(build, tmp_path):
+    """Each wraps jansson's allocator, the second around the first."""
+    copies = [shutil.copy(build / "libfovea.so", tmp_path / name) for name in ["first.so", "second.so"]]
+    done = commands.run(sys.executable, "-I", "-c", UNLOADING, *copies)
+    assert (done.returncode, done.stdout) == (0, "True\n"), done.stderr
 
 
 def test_a_refused_size_leaves_the_encoder_usable(use, tiny_gguf):
