@@ -7,7 +7,7 @@ from collections import namedtuple
 import pytest
 
 SELF = 500
-Card = namedtuple("Card", "pci uuid display engine total free")
+Card = namedtuple("Card", "pci uuid display engine free")
 
 
 def probe(build, cards, folder="mock"):
@@ -26,8 +26,8 @@ def test_nothing_to_list(build, cards):
 def test_identity_and_memory(build):
     first = "pci=00000001:C1:00.0 uuid=GPU-00112233-4455-6677-8899-aabbccddeeff total=81559 used=550"
     assert probe(build, f"{first}; deny=card; pci=junk uuid=junk") == [
-        Card("0001:c1:00.0", "00112233445566778899aabbccddeeff", "unknown", "no", "81559", "81009"),
-        Card("", "", "unknown", "unknown", "-1", "-1"),
+        Card("0001:c1:00.0", "00112233445566778899aabbccddeeff", "unknown", "no", "81009"),
+        Card("", "", "unknown", "unknown", "-1"),
     ]
 
 

@@ -21,13 +21,6 @@ static inline float fv_bf16_to_f32(uint16_t half) {
     return fv_f32_from_bits((uint32_t)half << 16);
 }
 
-static inline uint16_t fv_f32_to_bf16(float value) {
-    const uint32_t bits = fv_f32_bits(value);
-    if ((bits & 0x7fffffff) > 0x7f800000)
-        return (uint16_t)(bits >> 16 | 0x40);
-    return (uint16_t)((bits + 0x7fff + (bits >> 16 & 1)) >> 16);
-}
-
 static inline float fv_f16_to_f32(uint16_t half) {
     const uint32_t sign = (uint32_t)(half & 0x8000) << 16, magnitude = half & 0x7fff;
     if (magnitude < 0x400) /* subnormal: a count of 2^-24 */

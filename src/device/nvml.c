@@ -129,7 +129,7 @@ static fv_answer has_engine(const nvml *api, fv_nvml_device *device, pid_t self,
 }
 
 static fv_nvml_card read_card(const nvml *api, fv_nvml_device *device, pid_t self) {
-    fv_nvml_card card = {.total_mib = FV_UNKNOWN_MIB, .free_mib = FV_UNKNOWN_MIB};
+    fv_nvml_card card = {.free_mib = FV_UNKNOWN_MIB};
     fv_nvml_pci pci = {0};
     if (api->get_pci && api->get_pci(device, &pci) == FV_NVML_SUCCESS) {
         pci.address[sizeof pci.address - 1] = '\0';
@@ -142,7 +142,6 @@ static fv_nvml_card read_card(const nvml *api, fv_nvml_device *device, pid_t sel
     int64_t used_bytes = -1;
     if (api->get_memory && api->get_memory(device, &memory) == FV_NVML_SUCCESS && memory.total &&
         memory.total <= MAX_BYTES) {
-        card.total_mib = (int64_t)(memory.total / FV_MIB);
         card.free_mib = (int64_t)(FV_MIN(memory.free, memory.total) / FV_MIB);
         used_bytes = (int64_t)FV_MIN(memory.used, memory.total);
     }

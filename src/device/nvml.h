@@ -10,7 +10,7 @@ typedef struct fv_nvml_card {
     fv_pci pci;
     fv_uuid uuid;
     fv_answer display, engine;
-    int64_t total_mib, free_mib; /* card-wide, or FV_UNKNOWN_MIB */
+    int64_t free_mib; /* card-wide, or FV_UNKNOWN_MIB */
 } fv_nvml_card;
 
 typedef struct fv_nvml_cards {

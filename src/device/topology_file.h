@@ -6,10 +6,9 @@
 
 #include "device/choose.h"
 
-/* The file's words for fovea_backend, fv_device_type and fv_mode. NULL where there is none. */
+/* The file's words for fovea_backend and fv_device_type. NULL where there is none. */
 extern const char *const fv_api_words[FOVEA_BACKEND_CUDA + 1];
 extern const char *const fv_type_words[FV_SOFTWARE + 1];
-extern const char *const fv_mode_words[FV_MODE_STREAMED + 1];
 
 /* FOVEA_ERROR_FILE with "line N: ..." for text that is malformed or holds a wrong value. */
 fovea_status fv_parse_topology(const char *text, size_t size, fv_topology *topology, fovea_error *error);

@@ -6,7 +6,7 @@ const char *const fv_type_words[] = {[FV_DISCRETE] = "discrete",
                                      [FV_VIRTUAL] = "virtual",
                                      [FV_OTHER] = "other",
                                      [FV_SOFTWARE] = "cpu"};
-const char *const fv_mode_words[] = {
+static const char *const mode_words[] = {
     [FV_MODE_CPU] = "cpu", [FV_MODE_RESIDENT] = "resident", [FV_MODE_STREAMED] = "streamed"};
 
 static json_t *text_or_null(const char *text, fv_string_maker *string) {
@@ -68,7 +68,7 @@ static json_t *choice_json(const fv_choice *choice, fv_string_maker *string) {
     const fv_candidate *winner = choice->count ? choice->candidates : NULL;
     return json_pack("{so ss? so}", "entry",
                      winner && winner->entry != FV_CPU_ENTRY ? json_integer(winner->entry) : json_null(),
-                     "mode", winner ? fv_mode_words[winner->mode] : NULL, "reason", string(choice->reason));
+                     "mode", winner ? mode_words[winner->mode] : NULL, "reason", string(choice->reason));
 }
 
 json_t *fv_topology_json(const fv_topology *topology, const fv_choice *choice, fv_string_maker *string) {

@@ -1,7 +1,7 @@
 /* probe_host ROOT: the cards of the machine whose /proc and /sys lie under ROOT, one a line:
  *     ADDRESS DISPLAY ENGINE EVICTED_MIB OWN_SPILL_MIB
  * probe_host --nvml PID: NVML's cards, as the process PID would see them:
- *     ADDRESS UUID DISPLAY ENGINE TOTAL_MIB FREE_MIB */
+ *     ADDRESS UUID DISPLAY ENGINE FREE_MIB */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,9 +24,8 @@ static void print_nvml(pid_t self) {
     fv_nvml_cards found;
     fv_read_nvml(self, &found);
     for (const fv_nvml_card *card = found.cards; card < found.cards + found.count; card++)
-        printf("%s %s %s %s %" PRId64 " %" PRId64 "\n", fv_format_pci(card->pci).text,
-               fv_format_uuid(card->uuid).text, ANSWERS[card->display], ANSWERS[card->engine],
-               card->total_mib, card->free_mib);
+        printf("%s %s %s %s %" PRId64 "\n", fv_format_pci(card->pci).text, fv_format_uuid(card->uuid).text,
+               ANSWERS[card->display], ANSWERS[card->engine], card->free_mib);
 }
 
 int main(int argc, char **argv) {

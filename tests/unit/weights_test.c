@@ -15,26 +15,23 @@
 #include "base/half.h"
 #include "weights/checkpoint.h"
 
-static void check_rounding(float (*widen)(uint16_t), uint16_t (*narrow)(float), uint16_t infinity) {
-    for (uint16_t half = 0; half < infinity; half++) {
-        const float value = widen(half);
-        const float step = half + 1 < infinity ? widen(half + 1) - value : value - widen(half - 1);
-        const float tie = value + step / 2;
-        assert_int_equal(narrow(value), half);
-        assert_int_equal(narrow(-value), half | 0x8000);
-        assert_int_equal(narrow(nextafterf(tie, 0)), half);
-        assert_int_equal(narrow(tie), half + (half & 1));
-        assert_int_equal(narrow(nextafterf(tie, INFINITY)), half + 1);
-    }
-    assert_int_equal(narrow(INFINITY), infinity);
-    assert_true(isnan(widen(narrow(fv_f32_from_bits(0x7f800001)))));
-    assert_true(isnan(widen(narrow(fv_f32_from_bits(0xffffffff)))));
-}
-
 static void narrowing_rounds_to_nearest_even(void **state) {
     (void)state;
-    check_rounding(fv_f16_to_f32, fv_f32_to_f16, 0x7c00);
-    check_rounding(fv_bf16_to_f32, fv_f32_to_bf16, 0x7f80);
+    const uint16_t infinity = 0x7c00;
+    for (uint16_t half = 0; half < infinity; half++) {
+        const float value = fv_f16_to_f32(half);
+        const float step =
+            half + 1 < infinity ? fv_f16_to_f32(half + 1) - value : value - fv_f16_to_f32(half - 1);
+        const float tie = value + step / 2;
+        assert_int_equal(fv_f32_to_f16(value), half);
+        assert_int_equal(fv_f32_to_f16(-value), half | 0x8000);
+        assert_int_equal(fv_f32_to_f16(nextafterf(tie, 0)), half);
+        assert_int_equal(fv_f32_to_f16(tie), half + (half & 1));
+        assert_int_equal(fv_f32_to_f16(nextafterf(tie, INFINITY)), half + 1);
+    }
+    assert_int_equal(fv_f32_to_f16(INFINITY), infinity);
+    assert_true(isnan(fv_f16_to_f32(fv_f32_to_f16(fv_f32_from_bits(0x7f800001)))));
+    assert_true(isnan(fv_f16_to_f32(fv_f32_to_f16(fv_f32_from_bits(0xffffffff)))));
 }
 
 static int file_holding(const void *bytes, size_t size) {

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/arith.h"
+#include "device/room.h"
 
 fv_identity_text fv_card_name(const fv_entry *entry) {
     if (entry->type == FV_SOFTWARE || (!entry->pci.known && !entry->uuid.known))
@@ -96,19 +97,11 @@ fovea_status fv_named_entry(const fv_topology *topology, const fv_request *reque
     return FOVEA_OK;
 }
 
-static int64_t size_mib(const fv_entry *entry) {
-    int64_t size = 0;
-    for (int i = 0; i < entry->heap_count; i++)
-        if (entry->heaps[i].device_local)
-            size = FV_MAX(size, entry->heaps[i].size_mib);
-    return size;
-}
-
 static bool suits_engine_better(const fv_entry *entry, const fv_entry *other) {
     if (entry->type != other->type)
         return entry->type < other->type;
-    if (size_mib(entry) != size_mib(other))
-        return size_mib(entry) > size_mib(other);
+    if (fv_size_mib(entry) != fv_size_mib(other))
+        return fv_size_mib(entry) > fv_size_mib(other);
     return strcmp(fv_card_name(entry).text, fv_card_name(other).text) < 0;
 }
 
