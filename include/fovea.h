@@ -28,7 +28,8 @@ extern "C" {
 #define FOVEA_API
 #endif
 
-/* Checked before memory is allocated. */
+/* Checked before memory is allocated. A picture file has further limits, among them one on decompression
+ * bombs: see docs/pictures.md. */
 #define FOVEA_MAX_PIXELS 250000000
 #define FOVEA_MAX_ASPECT_RATIO 200
 #define FOVEA_MAX_TOKENS 16384
@@ -47,11 +48,11 @@ FOVEA_API const char *fovea_picture_formats(void);
 typedef enum fovea_status {
     FOVEA_OK = 0,
     FOVEA_ERROR_ARGUMENT = 1, /* a setting or an argument is wrong */
-    FOVEA_ERROR_MEMORY = 2,   /* host memory ran out */
+    FOVEA_ERROR_MEMORY = 2,   /* host memory ran out, or a thread could not start */
     FOVEA_ERROR_FILE = 3,     /* a file could not be read or written */
     FOVEA_ERROR_MODEL = 4,    /* the model is damaged or of an unknown kind */
     FOVEA_ERROR_PICTURE = 5,  /* the picture is damaged or of an unknown format */
-    FOVEA_ERROR_LIMIT = 6,    /* the picture passes one of the limits above */
+    FOVEA_ERROR_LIMIT = 6,    /* the picture or its file passes a limit */
     FOVEA_ERROR_NETWORK = 7,  /* a download failed */
     FOVEA_ERROR_DEVICE = 8,   /* the device asked for is not there or has no room */
     FOVEA_ERROR_COMPUTE = 9   /* the device failed, or the result is not finite */
