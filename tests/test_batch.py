@@ -261,6 +261,7 @@ def test_refused_memory_gives_up_the_larger_passes_first(on_gpu):
     assert on_gpu(FAIL_AllocateMemory="1 -2") < 100
 
 
+@pytest.mark.skipif(commands.SANITIZED, reason="slow there, and the test above takes the same path")
 def test_an_attempt_that_is_given_up_leaves_no_warning(encode, spy, pictures):
     env = {"XDG_CACHE_HOME": str(pictures[0].resolve())}  # a file, so the shaders cannot be kept
     env |= vulkan.device().unvalidated_environment | spy.environment(FAIL_QueueSubmit="1 -2")
