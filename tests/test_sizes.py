@@ -101,7 +101,7 @@ def assert_refused_at_once(folder, kind, bomb):
     return outcome.stderr
 
 
-@pytest.mark.parametrize("side", [16000, 15800, 6400], ids=["over", "just-under", "least"])
+@pytest.mark.parametrize("side", [16000, 15800, 13420], ids=["over", "just-under", "least"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_small_file_that_claims_a_large_size(tmp_path, decoder, kind, side):
     decoder.need(kind)
@@ -126,6 +126,12 @@ def test_a_valid_file_that_unpacks_to_hundreds_of_megabytes(tmp_path, decoder, k
     decoder.need(kind)
     assert read(tmp_path, blank(64)).stdout.startswith("64x64 ")
     assert_refused_at_once(tmp_path, kind, blank(15800 // 8 * 8))
+
+
+def test_a_blank_scan_of_a_large_page_is_no_bomb(tmp_path):
+    page = blank_png(7200)
+    assert 7200**2 > 4096 * len(page)
+    assert read(tmp_path, page).stdout.startswith("7200x7200 ")
 
 
 def test_tiff_tiles_of_many_deep_samples(tmp_path, decoder):
@@ -176,6 +182,6 @@ def test_an_av1_stream_larger_than_declared(tmp_path, decoder, frames):
 
 def test_the_limit_follows_the_size_of_the_file(decoder):
     """Past the limit's check, these fail for the pixels that they lack."""
-    exempt, claim = claiming_size("PNG", 8000, 5000), claiming_size("PNG", 8192, 8192)
-    answers = decoder.run([exempt, claim.ljust(8192 * 8192 // 4096), claim.ljust(8192 * 8192 // 4096 - 1)])
+    exempt, claim = claiming_size("PNG", 15000, 12000), claiming_size("PNG", 14336, 14336)
+    answers = decoder.run([exempt, claim.ljust(14336**2 // 4096), claim.ljust(14336**2 // 4096 - 1)])
     assert [status == ERROR_LIMIT for status, _ in answers] == [False, False, True]

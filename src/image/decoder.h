@@ -21,8 +21,6 @@ fv_decoder fv_decode_jpeg, fv_decode_png, fv_decode_webp, fv_decode_gif, fv_deco
 fovea_status fv_image_alloc(int64_t width, int64_t height, fv_image *image, fovea_error *error);
 /* The limits, and that a file of `file_size` bytes is no decompression bomb. */
 fovea_status fv_image_check_claim(int64_t width, int64_t height, size_t file_size, fovea_error *error);
-/* The most pixels that a file of this size may ask memory for. */
-uint64_t fv_most_pixels_of(size_t file_size);
 /* fv_image_check_claim, then fv_image_alloc. */
 fovea_status fv_image_alloc_claimed(int64_t width, int64_t height, size_t file_size, fv_image *image,
                                     fovea_error *error);

@@ -38,7 +38,8 @@ static void *do_nothing(void *argument) {
  * are tried out first. */
 static fovea_status check_room(uint64_t pixels, fovea_error *error) {
     const size_t size = FIXED_BYTES + pixels * BYTES_A_PIXEL;
-    void *trial = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    void *trial =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (trial == MAP_FAILED)
         return FV_NO_MEMORY(error, "the " NAME " decoder");
     munmap(trial, size);

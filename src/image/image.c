@@ -6,10 +6,10 @@
 #include "image/decoder.h"
 #include "image/rows.h"
 
-/* No 8-bit PNG and no Huffman-coded JPEG is that dense. Other files can be, if they are nearly blank, so the
- * sizes of screenshots and scanned pages are exempt. */
+/* No 8-bit PNG and no Huffman-coded JPEG is that dense. A nearly blank scan can be, so every size that Pillow
+ * opens is exempt. */
 #define MOST_PIXELS_A_BYTE 4096
-#define EXEMPT_PIXELS 40000000
+#define EXEMPT_PIXELS 180000000
 
 #define SIZE_FORMAT "the picture is %" PRId64 "x%" PRId64
 
@@ -34,13 +34,9 @@ fovea_status fv_image_alloc(int64_t width, int64_t height, fv_image *image, fove
     return FOVEA_OK;
 }
 
-uint64_t fv_most_pixels_of(size_t file_size) {
-    return FV_MAX((uint64_t)file_size * MOST_PIXELS_A_BYTE, EXEMPT_PIXELS);
-}
-
 fovea_status fv_image_check_claim(int64_t width, int64_t height, size_t file_size, fovea_error *error) {
     FV_TRY(fv_image_check_size(width, height, error));
-    if ((uint64_t)(width * height) > fv_most_pixels_of(file_size))
+    if ((uint64_t)(width * height) > FV_MAX((uint64_t)file_size * MOST_PIXELS_A_BYTE, EXEMPT_PIXELS))
         return FV_FAIL(error, FOVEA_ERROR_LIMIT,
                        SIZE_FORMAT
                        " in a file of %zu bytes; above %d megapixels the limit is %d pixels a byte",

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/arith.h"
 #include "image/bytes.h"
 #include "image/decoder.h"
 #include "image/rows.h"
@@ -12,6 +13,8 @@
 #define LIBTIFF_4_5 20221213
 #define CAUSE_SIZE 1024 /* what libtiff's RGBA functions write at most */
 #define MAX_SAMPLES 8
+#define MOST_BLOCK_BYTES_A_BYTE 16384
+#define EXEMPT_BLOCK_BYTES 160000000
 /* A tile may be larger than its picture, but not without bound. */
 #define MAX_SPARE_TILE_PIXELS (4096 * 4096)
 
@@ -127,9 +130,9 @@ static fovea_status check_layout(const fv_tiff_layout *layout, const fv_image *i
     if (layout->samples > MAX_SAMPLES)
         return FV_FAIL(error, FOVEA_ERROR_LIMIT, "the TIFF file has %d samples a pixel, over the limit of %d",
                        layout->samples, MAX_SAMPLES);
-    /* A pixel of many deep samples weighs as much as several of 8-bit RGBA. */
+    /* Pixels of many deep samples make a bomb of a block that passes the limits on pixels. */
     const uint64_t block_bytes = block * layout->samples * layout->bits / 8;
-    if (block_bytes / 4 > fv_most_pixels_of(file_size))
+    if (block_bytes > FV_MAX((uint64_t)file_size * MOST_BLOCK_BYTES_A_BYTE, EXEMPT_BLOCK_BYTES))
         return FV_FAIL(error, FOVEA_ERROR_LIMIT,
                        "the TIFF file's strips or tiles of %" PRIu64
                        " bytes are over the limit for a file of %zu",
