@@ -1,6 +1,7 @@
 """A real llama-server, with fovea as its encoder, answers as transformers does."""
 
 import io
+import os
 import re
 import time
 import wave
@@ -131,6 +132,12 @@ def test_bad_pictures_are_client_errors(qwen, server, tmp_path):
     check(qwen, ONE, server.ask(ONE))
 
 
+def starve_other_threads():
+    """On one CPU, a thread that wakes then waits its turn, as the logger's does on a busy machine."""
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def describe_with_cli(folder, *options):
     program = llama_server.program().with_name("llama-mtmd-cli")
     if not program.exists():
@@ -148,7 +155,7 @@ def describe_with_cli(folder, *options):
         *question,
         *options,
     ]
-    return commands.run(*words, env=llama_server.environment(folder))
+    return commands.run(*words, env=llama_server.environment(folder), preexec_fn=starve_other_threads)
 
 
 def test_rows_that_are_not_finite_do_not_reach_the_text_model(qwen, tmp_path):

@@ -1,5 +1,7 @@
 #include "log.h"
 
+#include <dlfcn.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,13 +25,28 @@ void mtmd_helper_log_set(ggml_log_callback log_callback, void *user_data) {
     mtmd_log_set(log_callback, user_data);
 }
 
+/* llama.cpp's programs print their log on a thread that they do not wait for at exit. */
+static void flush_program_log(void) {
+    void *(*main_log)(void) = dlsym(RTLD_DEFAULT, "_Z15common_log_mainv");
+    void (*flush)(void *) = dlsym(RTLD_DEFAULT, "_Z16common_log_flushP10common_log");
+    if (main_log && flush)
+        flush(main_log());
+}
+
+static void flush_at_exit(void) {
+    atexit(flush_program_log);
+}
+
 static void emit(ggml_log_callback log, enum ggml_log_level level, const char *text) {
     char line[LINE_BYTES + 16];
     snprintf(line, sizeof line, "fovea: %.*s\n", LINE_BYTES, text);
-    if (log)
-        log(level, line, program_log_data);
-    else
+    if (!log) {
         fputs(line, stderr);
+        return;
+    }
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, flush_at_exit);
+    log(level, line, program_log_data);
 }
 
 static void emit_formatted(ggml_log_callback log, const char *format, va_list values) {
