@@ -15,7 +15,7 @@ def shares(build: Path, model: Path, threads: int, flags: list[str], token_count
     lines = []
     for tokens in token_counts:
         command = [str(build / "fovea"), "bench", "-m", str(model), "--json", "--runs", "1", *flags]
-        command += ["--threads", str(threads), "--tokens", str(tokens)]
+        command += ["--device", "cpu", "--threads", str(threads), "--tokens", str(tokens)]
         before = _limits(build, threads)
         case = json.loads(subprocess.check_output(command))["cases"][0]
         limits = {kernels: (before[kernels] + rate) / 2 for kernels, rate in _limits(build, threads).items()}
