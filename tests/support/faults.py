@@ -16,6 +16,7 @@ import pytest
 from support import commands
 from support.commands import BUILD, SANITIZED
 from support.targets import LARGE
+from support.vulkan import library_path
 
 FOREVER = 2**62
 Item = TypeVar("Item")
@@ -123,7 +124,9 @@ def rerunning(
     (streams / "in").write_text(stdin)
     variables = commands.environment(**(env or {}))
     variables |= {
-        "LD_PRELOAD": f"{BUILD / 'tests/libfaults.so'} {variables.get('LD_PRELOAD', '')}",
+        # By name, since LD_PRELOAD would split a path at its spaces.
+        "LD_PRELOAD": f"libfaults.so {variables.get('LD_PRELOAD', '')}",
+        "LD_LIBRARY_PATH": library_path(BUILD / "tests", variables),
         "ASAN_OPTIONS": "verify_asan_link_order=0:exitcode=99",
         "UBSAN_OPTIONS": "exitcode=99",
         "FAULTS_FOLDER": str(streams),
