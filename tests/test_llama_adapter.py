@@ -114,6 +114,7 @@ def test_other_programs_are_unharmed(tmp_path):
     assert (done.returncode, done.stdout, done.stderr) == (7, "y\n[a b][][--][-v]", "")
 
 
+@pytest.mark.skipif(" " in str(ADAPTER), reason="LD_PRELOAD cannot name this folder; see the next test")
 def test_the_environment(build, tmp_path):
     preload = f"{llama_server.sanitizer_variables().get('LD_PRELOAD', '')} libm.so.6"
     given = {

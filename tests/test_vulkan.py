@@ -248,7 +248,9 @@ def test_weights_that_are_not_finite_are_an_error(encode, name, value, tmp_path)
 # ---- Machines without Vulkan ----
 
 
-@pytest.mark.parametrize(("absent", "cause"), [("loader", "not installed"), ("driver", "no Vulkan driver")])
+@pytest.mark.parametrize(
+    ("absent", "cause"), [("loader", "not installed"), ("driver", "no Vulkan driver .*none is installed")]
+)
 def test_without_vulkan_the_cpu_works(build, spy, small, absent, cause, tmp_path):
     (tmp_path / "libvulkan.so.1").touch()  # the search ends at a file that cannot be loaded
     env = (

@@ -227,12 +227,6 @@ def test_a_bad_model(strata, tiny_gguf, fault):
     assert_replies(result.stdout.splitlines(), [pattern])
 
 
-@pytest.mark.usefixtures("spy")  # for its skip where Vulkan is missing
-def test_a_missing_driver_is_named_in_words(strata, tiny_gguf):
-    result = strata("--mmproj", tiny_gguf, "--gpu", "--backend", "vulkan", env=commands.NO_GPU)
-    assert_replies(result.stdout.splitlines(), [r"ERR no GPU \(.*no working Vulkan driver is installed.*"])
-
-
 @pytest.mark.parametrize(
     ("flag", "line"), [("--version", "strata-vision .*"), ("--list-devices", "no GPU.*")]
 )

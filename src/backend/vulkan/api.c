@@ -39,7 +39,8 @@ fovea_status fv_vk_api_open(fv_vk_api *vk, fovea_error *error) {
     if (result != VK_SUCCESS) {
         vk->instance = VK_NULL_HANDLE;
         if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
-            return FV_FAIL(error, FOVEA_ERROR_DEVICE, "no working Vulkan driver is installed");
+            return FV_FAIL(error, FOVEA_ERROR_DEVICE,
+                           "no Vulkan driver starts (none is installed, or none works)");
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "no Vulkan driver starts (error %d)", (int)result);
     }
     bool complete = true;
