@@ -130,7 +130,7 @@ def test_a_valid_file_that_unpacks_to_hundreds_of_megabytes(tmp_path, decoder, k
 
 def test_a_blank_scan_of_a_large_page_is_no_bomb(tmp_path):
     page = blank_png(7200)
-    assert 7200**2 > 4096 * len(page)
+    assert 4096 * len(page) < 7200**2
     assert read(tmp_path, page).stdout.startswith("7200x7200 ")
 
 
