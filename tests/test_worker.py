@@ -213,6 +213,14 @@ def test_a_device_needs_gpu(strata):
     assert "--gpu" in result.stderr
 
 
+def test_a_probe_is_not_forked_while_threads_start(strata, tiny_gguf):
+    """Under AddressSanitizer, about one such child in six would wait for a lock until its time is up."""
+    for _ in range(20):
+        result = strata("--mmproj", tiny_gguf, "--gpu", "--threads", 8, env=commands.NO_GPU)
+        assert result.returncode == 3
+        assert "in time" not in result.stdout + result.stderr
+
+
 def test_no_such_gpu(strata, tiny_gguf):
     result = strata("--mmproj", tiny_gguf, "--gpu", "--device", "ff:1f.7", env={"FOVEA_BACKEND": "cpu"})
     assert result.returncode == 3

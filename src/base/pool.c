@@ -30,6 +30,7 @@ struct fv_pool {
     fv_task *task;
     void *context;
     int threads;
+    int started; /* workers that have reached their loop */
     worker workers[];
 };
 
@@ -50,6 +51,10 @@ static void take_tasks(fv_pool *pool, int thread) {
 static void *work(void *argument) {
     const worker *self = argument;
     fv_pool *pool = self->pool;
+    pthread_mutex_lock(&pool->lock);
+    pool->started++;
+    pthread_cond_signal(&pool->finished);
+    pthread_mutex_unlock(&pool->lock);
     for (size_t seen = 0;;) {
         spin_while(&pool->round, seen, true);
         pthread_mutex_lock(&pool->lock);
@@ -121,6 +126,15 @@ fovea_status fv_pool_try(fv_pool *pool, size_t count, fv_fallible_task *task, vo
     return (fovea_status)all.status;
 }
 
+/* The devices' probes fork next. A thread that is still starting may hold a lock of the allocator, and the
+ * child would wait for that for ever. */
+static void await_workers(fv_pool *pool) {
+    pthread_mutex_lock(&pool->lock);
+    while (pool->started < pool->threads - 1)
+        pthread_cond_wait(&pool->finished, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
 fovea_status fv_pool_open(int threads, fv_pool **opened, fovea_error *error) {
     fv_pool *pool = calloc(1, sizeof *pool + (size_t)threads * sizeof(worker));
     if (!pool)
@@ -143,6 +157,7 @@ fovea_status fv_pool_open(int threads, fv_pool **opened, fovea_error *error) {
         fv_pool_close(pool);
         return FV_FAIL(error, FOVEA_ERROR_MEMORY, "cannot start %d threads: %s", threads, strerror(failure));
     }
+    await_workers(pool);
     *opened = pool;
     return FOVEA_OK;
 }
