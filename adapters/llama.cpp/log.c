@@ -15,16 +15,6 @@
 static ggml_log_callback program_log;
 static void *program_log_data;
 
-void mtmd_log_set(ggml_log_callback log_callback, void *user_data) {
-    fv_check_identity();
-    program_log = log_callback;
-    program_log_data = user_data;
-}
-
-void mtmd_helper_log_set(ggml_log_callback log_callback, void *user_data) {
-    mtmd_log_set(log_callback, user_data);
-}
-
 /* llama.cpp's programs print their log on a thread that they do not wait for at exit. */
 static void flush_program_log(void) {
     void *(*main_log)(void) = dlsym(RTLD_DEFAULT, "_Z15common_log_mainv");
@@ -37,16 +27,25 @@ static void flush_at_exit(void) {
     atexit(flush_program_log);
 }
 
+void mtmd_log_set(ggml_log_callback log_callback, void *user_data) {
+    fv_check_identity();
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, flush_at_exit);
+    program_log = log_callback;
+    program_log_data = user_data;
+}
+
+void mtmd_helper_log_set(ggml_log_callback log_callback, void *user_data) {
+    mtmd_log_set(log_callback, user_data);
+}
+
 static void emit(ggml_log_callback log, enum ggml_log_level level, const char *text) {
     char line[LINE_BYTES + 16];
     snprintf(line, sizeof line, "fovea: %.*s\n", LINE_BYTES, text);
-    if (!log) {
+    if (log)
+        log(level, line, program_log_data);
+    else
         fputs(line, stderr);
-        return;
-    }
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, flush_at_exit);
-    log(level, line, program_log_data);
 }
 
 static void emit_formatted(ggml_log_callback log, const char *format, va_list values) {
