@@ -5,17 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "expect.h"
 #include "fovea.h"
 
 #define MOST_PICTURES 512
-
-#define EXPECT(condition)                                                                                    \
-    do {                                                                                                     \
-        if (!(condition)) {                                                                                  \
-            fprintf(stderr, "line %d: %s\n", __LINE__, #condition);                                          \
-            exit(1);                                                                                         \
-        }                                                                                                    \
-    } while (0)
 
 static fovea_picture *pictures[MOST_PICTURES];
 static fovea_rows rows[MOST_PICTURES];

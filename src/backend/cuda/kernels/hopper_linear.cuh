@@ -1,7 +1,7 @@
 // Products on Hopper. Blocks stay resident and walk the tiles, so that the next tile's operands arrive while
 // one is finished. Small tiles are bound by moving their operands. Multicast, more feeding warps, fetching
 // the next step's weights, atomic sums into the residual and groups that take turns at tiles of their own all
-// measured no faster.
+// gave no clear gain.
 #pragma once
 
 #include "endings.cuh"
