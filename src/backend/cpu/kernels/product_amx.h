@@ -135,14 +135,14 @@ static void pack_values(const float *values, size_t stride, int head_size, const
     });
 }
 
-static void score(const fv_head_block *keys, const fv_word *panel, int head_size, float *scores) {
+/* Of the SIDE keys from `key` on. */
+INLINE void score_tile(const fv_head_block *keys, size_t key, const fv_word *panel, int head_size,
+                       float *scores) {
     const int steps = steps_for(head_size);
-    for (size_t key = 0; key < (size_t)keys->rows; key += SIDE) {
-        start_result(NULL, 0, false);
-        for (int step = 0; step < steps; step += SIDE)
-            add_tile_products(keys->keys + key * steps, steps, panel, step);
-        store_result(scores + key * PANEL_WIDTH, PANEL_WIDTH);
-    }
+    start_result(NULL, 0, false);
+    for (int step = 0; step < steps; step += SIDE)
+        add_tile_products(keys->keys + key * steps, steps, panel, step);
+    store_result(scores, PANEL_WIDTH);
 }
 
 /* One panel's scores on their way to weights. */
@@ -184,6 +184,25 @@ static void add_values(const fv_head_block *keys, const fv_word *weights, int he
     }
 }
 
+/* bf16 has the range for weights far above 1, so the first block's maximum serves until a score passes it by
+ * this many powers of two. */
+#define HEADROOM 60
+
+/* Scores become weights one tile behind the products, and so stay in the first-level cache. False if the
+ * maxima may have to rise. */
+INLINE bool weigh_at_once(const fv_head_block *keys, const fv_word *panel, int head_size, float *scores,
+                          exponentiation *work) {
+    const size_t tiles = fv_ceil_div(keys->rows, SIDE), tile_floats = SIDE * PANEL_WIDTH, ring = 4;
+    for (size_t tile = 0; tile <= tiles; tile++) {
+        if (tile < tiles)
+            score_tile(keys, tile * SIDE, panel, head_size, scores + tile % ring * tile_floats);
+        work->scores = scores + (tile + ring - 1) % ring * tile_floats;
+        exponentiate(work, tile ? SIDE / 2 : 0);
+    }
+    exponentiate(work, SIDE / 2); /* the padding of the last tile of weights */
+    return !any_larger(larger(work->total[0], work->total[1]), splat((float)(1ULL << (HEADROOM - 1))));
+}
+
 static void attend(const fv_head_block *queries, const fv_head_block *keys, int head_size, bool first,
                    fv_softmax *softmax) {
     const size_t panels = fv_ceil_div(queries->rows, PANEL_WIDTH);
@@ -197,18 +216,33 @@ static void attend(const fv_head_block *queries, const fv_head_block *keys, int 
     begin_products();
     for (size_t i = 0; i < panels; i++) {
         float *sum_rows = softmax->sums + i * panel_sums, *totals = softmax->total + i * PANEL_WIDTH;
-        score(keys, queries->queries + i * panel_words, head_size, softmax->scores);
-        work = (exponentiation){.scores = softmax->scores,
-                                .weights = softmax->weights + PANEL_WIDTH,
-                                .keys_left = keys->rows,
-                                .steps_left = steps,
-                                .next_block = work.next_block};
+        const fv_word *panel = queries->queries + i * panel_words;
+        const float *maxima = softmax->maximum + i * PANEL_WIDTH;
+        const exponentiation fresh = {.scores = softmax->scores,
+                                      .weights = softmax->weights + PANEL_WIDTH,
+                                      .keys_left = keys->rows,
+                                      .steps_left = steps,
+                                      .next_block = work.next_block};
+        work = fresh;
         FV_UNROLL
         for (int side = 0; side < 2; side++)
-            work.maximum[side] = raise_maximum(softmax, (int)i * PANEL_WIDTH + side * LANES,
-                                               highest_score(softmax->scores + side * LANES, keys->rows),
-                                               head_size, first, sum_rows + side * LANES);
-        exponentiate(&work, steps);
+            work.maximum[side] = first ? splat(-INFINITY) : load(maxima + side * LANES);
+        if (first || !weigh_at_once(keys, panel, head_size, softmax->scores, &work)) {
+            const floats before[] = {work.maximum[0], work.maximum[1]};
+            work = fresh;
+            for (size_t key = 0; key < (size_t)keys->rows; key += SIDE)
+                score_tile(keys, key, panel, head_size, softmax->scores + key * PANEL_WIDTH);
+            FV_UNROLL
+            for (int side = 0; side < 2; side++) {
+                const floats highest = highest_score(softmax->scores + side * LANES, keys->rows);
+                /* The others' stay, so that a query does not depend on its neighbours. */
+                const __mmask16 rises = _mm512_cmp_ps_mask(highest, before[side] + HEADROOM, _CMP_NLE_UQ);
+                work.maximum[side] = raise_maximum(softmax, (int)i * PANEL_WIDTH + side * LANES,
+                                                   _mm512_mask_blend_ps(rises, before[side], highest),
+                                                   head_size, first, sum_rows + side * LANES);
+            }
+            exponentiate(&work, steps);
+        }
         store(totals, load(totals) + work.total[0]);
         store(totals + LANES, load(totals + LANES) + work.total[1]);
         add_values(keys, softmax->weights, head_size, sum_rows);
