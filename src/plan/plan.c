@@ -56,6 +56,17 @@ bool fv_plan_norm_follows(const fv_plan *plan, int index) {
            linear->linear.weights.rows == width;
 }
 
+bool fv_plan_norms_twice(const fv_plan *plan, int index) {
+    const fv_step *first = &plan->steps[index], *second = first + 1;
+    if (first->kind != FV_STEP_NORM || index + 1 == plan->step_count || second->kind != FV_STEP_NORM ||
+        second->input != first->output)
+        return false;
+    const fv_buffer *output = &plan->buffers[second->output];
+    const int width = plan->buffers[first->output].width;
+    return output->kind == FV_BUFFER_OPERAND && output->width == width && first->norm.span == width &&
+           second->norm.span == width;
+}
+
 int fv_plan_frames(const fv_plan *plan) {
     for (int i = 0; i < plan->step_count; i++)
         if (plan->steps[i].for_pairs)

@@ -240,6 +240,8 @@ int *fv_plan_add_indexes(fv_plan *plan, size_t count);
 /* Step `index` is linear, and the next makes an operand by a plain norm over the whole rows that it wrote.
  * A backend may do both in one kernel. */
 bool fv_plan_norm_follows(const fv_plan *plan, int index);
+/* Likewise where step `index` is a norm itself, and the next is any norm into an operand. */
+bool fv_plan_norms_twice(const fv_plan *plan, int index);
 /* 2 if a step is for pairs, and otherwise 1. */
 int fv_plan_frames(const fv_plan *plan);
 void fv_plan_free(fv_plan *plan);

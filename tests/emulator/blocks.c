@@ -143,9 +143,11 @@ static void begin_copies(const step *s, warp *w) {
         if (w->copy_count == MOST_COPIES)
             fault(s, "too many copies are under way");
         void *to = shared_bytes(s, operand(s, 0)->u[lane], COPY_BYTES, COPY_BYTES);
-        w->copies[w->copy_count++] =
-            (copy){memset(to, 0xff, COPY_BYTES),
-                   global_bytes(s, wide(operand(s, 1), lane), COPY_BYTES, COPY_BYTES), w->copy_group};
+        static const uint8_t zeros[COPY_BYTES];
+        const bool clears = s->instruction->count > 3 && operand(s, 3)->u[lane] == 0;
+        const void *from =
+            clears ? zeros : global_bytes(s, wide(operand(s, 1), lane), COPY_BYTES, COPY_BYTES);
+        w->copies[w->copy_count++] = (copy){memset(to, 0xff, COPY_BYTES), from, w->copy_group};
     }
 }
 

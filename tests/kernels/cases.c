@@ -52,6 +52,8 @@ const kernel_case kernel_cases[] = {
     ROW("clamped operand", DEPTH, .to_operand = true, .rms = true, .norm.clamp = CLAMP(-1, 0.5f)),
     ROW("gelu", DEPTH, .to_operand = true, .norm.activation = FV_ACTIVATION_GELU_ERF),
     ROW("clamped add", 768, .rms = true, .norm = {.input_clamp = CLAMP(-0.5f, 1), .combine = FV_COMBINE_ADD}),
+    ROW("clamped add then norm", 768, .then_norm = true,
+        .norm = {.input_clamp = CLAMP(-0.5f, 1), .combine = FV_COMBINE_ADD}),
     ROW("add odd", 77, .norm = {.input_clamp = CLAMP(0.25f, INFINITY), .combine = FV_COMBINE_ADD}),
     ROW("multiply", 77,
         .norm = {.affine_only = true,

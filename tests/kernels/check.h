@@ -12,7 +12,7 @@ typedef struct kernel_case {
     int depth;      /* the input's width, or a patch's side */
     int columns;    /* the output's width; for attention and a probe, the head size */
     int join;       /* input rows for each output row; 0 means 1 */
-    bool then_norm; /* a norm follows, which a backend may fuse with the product */
+    bool then_norm; /* a norm follows, which a backend may fuse with the step */
     bool saturated; /* every output is at its bound, and the product after it adds them all up */
     bool to_operand, rms, windowed, scaled;
     bool to_floats;        /* patches do not become an operand */

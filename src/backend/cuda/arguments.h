@@ -71,6 +71,11 @@ typedef struct fv_cuda_norm {
     fv_cuda_activation activation;
 } fv_cuda_norm;
 
+/* A norm into floats, and the norm of those floats that follows it. */
+typedef struct fv_cuda_two_norms {
+    fv_cuda_norm first, second;
+} fv_cuda_two_norms;
+
 typedef struct fv_cuda_pool {
     fv_cuda_buffers on;
     uint32_t count;
@@ -94,11 +99,8 @@ typedef struct fv_cuda_heads {
     fv_cuda_range clamps[3];
 } fv_cuda_heads;
 
-/* Of an operand, in place. */
-typedef struct fv_cuda_clamp {
-    fv_cuda_buffers on;
-    fv_cuda_range range;
-} fv_cuda_clamp;
+/* The quick kernel keeps a head of whole chunks in registers, up to this size. */
+#define FV_CUDA_LARGEST_KEPT_HEAD 128
 
 /* The quick norm keeps this many columns in each warp's registers. */
 #define FV_CUDA_NORM_WARP_COLUMNS 64
@@ -139,6 +141,7 @@ typedef struct fv_cuda_attention {
     fv_cuda_buffers on;
     fv_cuda_address tiles, zeros;
     uint32_t tile_count, heads, head_chunks;
+    fv_cuda_range clamp; /* of the results, times their scale */
 } fv_cuda_attention;
 
 /* Copies the result to the host, and sets `*not_finite` there if it is not. Clears the moments of
@@ -161,7 +164,7 @@ typedef struct fv_cuda_delivery {
 /* ---- mma.sync ---- */
 
 /* A product's tiles: rows, columns, and the warps that lie across them. Turing and float16 sums have the
- * first. */
+ * first, and the last is the smallest. */
 #define FV_CUDA_MMA_TILES(X) X(128, 128, 2) X(128, 112, 1) X(64, 128, 2)
 /* The products that one float16 sum takes. */
 #define FV_CUDA_RUN_DEPTH 32

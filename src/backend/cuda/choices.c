@@ -87,5 +87,5 @@ int fv_cuda_choose_tile(const fv_cuda_gpu *gpu, int index, fv_cuda_product produ
         if (gpu->tuning.products[i].tile &&
             strcmp(gpu->tuning.products[i].label, gpu->base.plan->steps[index].label) == 0)
             return gpu->tuning.products[i].tile - 1;
-    return fv_cuda_best_mma_tile(product, own->kernel_count, own->resident, gpu->multiprocessors);
+    return fv_cuda_best_mma_tile(product, own->kernel_count, gpu->multiprocessors);
 }

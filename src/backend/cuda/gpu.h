@@ -10,16 +10,17 @@
 
 enum { FV_CUDA_TURING = 1, FV_CUDA_AMPERE, FV_CUDA_HOPPER };
 
-/* A fused step has no kernel: the product before it does its work. */
+/* A fused step has no kernel: the step before it does its work. */
 typedef enum fv_cuda_style { FV_CUDA_PLAIN, FV_CUDA_MMA, FV_CUDA_WGMMA, FV_CUDA_FUSED } fv_cuda_style;
 
 typedef struct fv_cuda_step {
     fv_cuda_style style;
     CUfunction kernels[FV_CUDA_TILE_COUNT]; /* one for each tile, or each number of groups of queries */
     int kernel_count;
-    int resident[FV_CUDA_MMA_TILE_COUNT]; /* with mma.sync: the blocks of each that a multiprocessor holds */
-    int granule, norm_tag;                /* of a product that also does the norm after it; otherwise 0 */
-    CUevent started;                      /* when profiling */
+    int resident[FV_CUDA_ATTENTION_GROUPS]; /* of attention by mma.sync: the blocks on a multiprocessor */
+    int granule, norm_tag;                  /* of a product that also does the norm after it; otherwise 0 */
+    bool norms_twice;                       /* a norm also does the one after it */
+    CUevent started;                        /* when profiling */
 } fv_cuda_step;
 
 typedef struct fv_cuda_group {
@@ -47,7 +48,7 @@ typedef struct fv_cuda_gpu {
     CUdevice device;
     CUcontext context;
     CUmodule module;
-    CUfunction deliver, clamp;
+    CUfunction deliver;
     CUstream compute, transfer;
     CUevent staged[2], ended; /* the former while weights are loaded */
     int tier, multiprocessors;

@@ -65,14 +65,29 @@ static bool has_small_head(const fv_cuda_gpu *gpu, const fv_step *step) {
 
 #define NAME(...) (snprintf(name.text, sizeof name.text, __VA_ARGS__), name)
 
+static bool is_kept_in_registers(const fv_cuda_gpu *gpu, const fv_norm_step *norm) {
+    return gpu->base.layout.value_bytes != sizeof(float) && norm->activation == FV_ACTIVATION_NONE &&
+           norm->span % FV_CUDA_CORE == 0 && norm->span <= MOST_NORM_WARPS * FV_CUDA_NORM_WARP_COLUMNS;
+}
+
 static kernel_name norm_name(const fv_cuda_gpu *gpu, const fv_step *step) {
     const fv_norm_step *norm = &step->norm;
     kernel_name name;
-    if (gpu->base.layout.value_bytes == sizeof(float) || norm->activation != FV_ACTIVATION_NONE ||
-        norm->span % FV_CUDA_CORE != 0 || norm->span > MOST_NORM_WARPS * FV_CUDA_NORM_WARP_COLUMNS)
+    if (!is_kept_in_registers(gpu, norm))
         return NAME("norm_any_%s", value_name(gpu));
+    if (gpu->steps[step - gpu->base.plan->steps].norms_twice)
+        return NAME("norm_twice");
     const bool to_operand = gpu->base.plan->buffers[step->output].kind == FV_BUFFER_OPERAND;
     return NAME("norm_%s", to_operand && fv_norm_is_plain(norm) ? "quick" : "rich");
+}
+
+static kernel_name heads_name(const fv_cuda_gpu *gpu, const fv_step *step) {
+    const int size = gpu->base.plan->buffers[step->output].head_size;
+    kernel_name name;
+    if (gpu->base.layout.value_bytes == sizeof(float) || size % FV_CUDA_CORE != 0 ||
+        size > FV_CUDA_LARGEST_KEPT_HEAD)
+        return NAME("heads_any_%s", value_name(gpu));
+    return NAME("heads_quick");
 }
 
 static kernel_name product_name(const fv_cuda_gpu *gpu, const fv_step *step, fv_cuda_style style,
@@ -98,7 +113,7 @@ static kernel_name name_of(const fv_cuda_gpu *gpu, const fv_step *step, fv_cuda_
     case FV_STEP_POOL: return NAME("pool");
     case FV_STEP_MAP: return NAME("map");
     case FV_STEP_PROBE: return NAME("probe");
-    case FV_STEP_HEADS: return NAME("heads_%s", value_name(gpu));
+    case FV_STEP_HEADS: return heads_name(gpu, step);
     case FV_STEP_NORM: return norm_name(gpu, step);
     case FV_STEP_LINEAR: return product_name(gpu, step, style, kernel);
     case FV_STEP_ATTENTION:
@@ -130,6 +145,11 @@ static int attention_rows(const fv_cuda_gpu *gpu, const fv_step *step, fv_cuda_s
 static void fuse_norm(fv_cuda_gpu *gpu, int index) {
     fv_cuda_step *own = &gpu->steps[index];
     const fv_plan *plan = gpu->base.plan;
+    own->norms_twice = fv_plan_norms_twice(plan, index) &&
+                       is_kept_in_registers(gpu, &plan->steps[index].norm) &&
+                       is_kept_in_registers(gpu, &plan->steps[index + 1].norm);
+    if (own->norms_twice)
+        own[1].style = FV_CUDA_FUSED;
     if (own->style != FV_CUDA_WGMMA || !fv_plan_norm_follows(plan, index) ||
         gpu->fused_norms == FV_CUDA_MOST_FUSED_NORMS ||
         gpu->multiprocessors < FV_CUDA_WIDEST_FUSED_NORM / FV_GPU_MOMENT_COLUMNS)
@@ -148,7 +168,7 @@ static fovea_status find_kernel(fv_cuda_gpu *gpu, const fv_step *step, fv_cuda_s
     CUfunction *found = &own->kernels[kernel];
     CU_TRY(cu, cuModuleGetFunction(found, gpu->module, name_of(gpu, step, own->style, kernel).text), doing,
            error);
-    if (own->style == FV_CUDA_MMA)
+    if (own->style == FV_CUDA_MMA && step->kind == FV_STEP_ATTENTION)
         CU_TRY(cu,
                cuOccupancyMaxActiveBlocksPerMultiprocessor(&own->resident[kernel], *found,
                                                            (int)fv_cuda_mma_threads(gpu, step, kernel), 0),
@@ -163,10 +183,7 @@ static fovea_status find_kernel(fv_cuda_gpu *gpu, const fv_step *step, fv_cuda_s
 
 fovea_status fv_cuda_find_kernels(fv_cuda_gpu *gpu, fovea_error *error) {
     const fv_cuda_api *cu = &gpu->cu;
-    kernel_name name;
     CU_TRY(cu, cuModuleGetFunction(&gpu->deliver, gpu->module, "deliver"), doing, error);
-    CU_TRY(cu, cuModuleGetFunction(&gpu->clamp, gpu->module, NAME("clamp_%s", value_name(gpu)).text), doing,
-           error);
     gpu->inputs.tile_rows[0] = FV_CUDA_PLAIN_TILE; /* in case all attention is in windows */
     for (int i = 0; i < gpu->base.plan->step_count; i++) {
         const fv_step *step = &gpu->base.plan->steps[i];

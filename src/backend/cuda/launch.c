@@ -16,11 +16,10 @@ typedef struct launch {
         fv_cuda_buffers on;
         fv_cuda_patches patches;
         fv_cuda_gather gather;
-        fv_cuda_norm norm;
         fv_cuda_pool pool;
         fv_cuda_map map;
         fv_cuda_heads heads;
-        fv_cuda_clamp clamp;
+        fv_cuda_two_norms norms; /* most take only the first */
         fv_cuda_linear linear;
         fv_cuda_attention attention;
         fv_cuda_delivery delivery;
@@ -161,6 +160,7 @@ static void plan_attention(const fv_cuda_gpu *gpu, int index, launch *l) {
         .tile_count = (uint32_t)gpu->inputs.tile_counts[fv_scope_of(input)],
         .heads = (uint32_t)(input->width / input->head_size / 3),
         .head_chunks = (uint32_t)layout->columns[step->input].run_chunks,
+        .clamp = range_of(step->attention.clamp, layout->steps[index].output_scale),
     };
     l->x = l->attention.tile_count;
     l->y = l->attention.heads;
@@ -192,30 +192,54 @@ static void plan_heads(const fv_cuda_gpu *gpu, const fv_step *step, launch *l) {
     l->y = fv_ceil_div(3 * (size_t)l->heads.heads, FV_CUDA_THREADS / WARP_THREADS);
 }
 
-static void plan_norm(const fv_cuda_gpu *gpu, int index, launch *l) {
-    const fv_step *step = &gpu->base.plan->steps[index];
-    const fv_norm_step *norm = &step->norm;
+static fv_cuda_buffers buffers_of(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job *job) {
+    const fv_step *step = &gpu->base.plan->steps[slice.step];
     const fv_buffer *output = &gpu->base.plan->buffers[step->output];
-    const size_t span = (size_t)step->norm.span;
-    const size_t warps =
-        FV_MIN(fv_ceil_div(span, FV_CUDA_NORM_WARP_COLUMNS), FV_CUDA_ROW_THREADS / WARP_THREADS);
-    l->norm = (fv_cuda_norm){
-        .on = l->on,
-        .span = (uint32_t)span,
-        .to_floats = output->kind == FV_BUFFER_FLOAT,
+    const fv_gpu_layout *layout = &gpu->base.layout;
+    return (fv_cuda_buffers){
+        step->input == FV_NO_BUFFER ? gpu->job + layout->canvas.offset
+                                    : address_of(gpu, job, slice, step->input),
+        address_of(gpu, job, slice, step->output),
+        gpu->constants + layout->steps[slice.step].constants.offset,
+        (uint32_t)slice.rows,
+        padded(slice.rows),
+        (uint32_t)(output->kind == FV_BUFFER_FLOAT ? output->width
+                                                   : layout->columns[step->output].chunks * FV_CUDA_CORE),
+    };
+}
+
+static fv_cuda_norm norm_of(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job *job) {
+    const fv_step *step = &gpu->base.plan->steps[slice.step];
+    const fv_norm_step *norm = &step->norm;
+    return (fv_cuda_norm){
+        .on = buffers_of(gpu, slice, job),
+        .span = (uint32_t)norm->span,
+        .to_floats = gpu->base.plan->buffers[step->output].kind == FV_BUFFER_FLOAT,
         .rms = norm->rms,
         .epsilon = norm->epsilon,
         .affine_only = norm->affine_only,
         .adds = norm->combine == FV_COMBINE_ADD,
         .multiplies = norm->combine == FV_COMBINE_MULTIPLY,
-        .output_scale = fv_norm_is_plain(norm) ? 1 : gpu->base.layout.steps[index].output_scale,
+        .output_scale = fv_norm_is_plain(norm) ? 1 : gpu->base.layout.steps[slice.step].output_scale,
         .input_clamp = range_of(norm->input_clamp, 1),
         .clamp = range_of(norm->clamp, 1),
         .activation = activation_of(norm->activation, 1),
     };
-    l->y = output->width / span;
+}
+
+static void plan_norm(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job *job, launch *l) {
+    const fv_step *step = &gpu->base.plan->steps[slice.step];
+    const size_t span = (size_t)step->norm.span;
+    const size_t warps =
+        FV_MIN(fv_ceil_div(span, FV_CUDA_NORM_WARP_COLUMNS), FV_CUDA_ROW_THREADS / WARP_THREADS);
+    l->norms.first = norm_of(gpu, slice, job);
+    l->y = gpu->base.plan->buffers[step->output].width / span;
     l->threads = warps * WARP_THREADS;
     l->shared_bytes = 2 * FV_MIN(span, warps * FV_CUDA_NORM_WARP_COLUMNS) * sizeof(float);
+    if (gpu->steps[slice.step].norms_twice) {
+        l->norms.second = norm_of(gpu, (fv_gpu_slice){.step = slice.step + 1, .rows = slice.rows}, job);
+        l->shared_bytes *= 2;
+    }
     if (gpu->tier != FV_CUDA_HOPPER)
         return;
     /* Blocks that start early would crowd onto the few multiprocessors that the product before leaves idle.
@@ -230,16 +254,7 @@ static launch plan_step(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job
     const fv_buffer *output = &gpu->base.plan->buffers[step->output];
     const fv_gpu_layout *layout = &gpu->base.layout;
     const uint32_t rows = (uint32_t)slice.rows;
-    const fv_cuda_buffers on = {
-        step->input == FV_NO_BUFFER ? gpu->job + layout->canvas.offset
-                                    : address_of(gpu, job, slice, step->input),
-        address_of(gpu, job, slice, step->output),
-        gpu->constants + layout->steps[index].constants.offset,
-        rows,
-        padded(slice.rows),
-        (uint32_t)(output->kind == FV_BUFFER_FLOAT ? output->width
-                                                   : layout->columns[step->output].chunks * FV_CUDA_CORE),
-    };
+    const fv_cuda_buffers on = buffers_of(gpu, slice, job);
     launch l = {.kernel = gpu->steps[index].kernels[0],
                 .x = on.padded_rows / FV_CUDA_CORE,
                 .y = 1,
@@ -259,7 +274,7 @@ static launch plan_step(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job
         l.threads = FV_CUDA_ROW_THREADS;
         l.gather = (fv_cuda_gather){on, gpu->job + layout->taps.offset, (uint32_t)step->gather.taps};
         break;
-    case FV_STEP_NORM: plan_norm(gpu, index, &l); break;
+    case FV_STEP_NORM: plan_norm(gpu, slice, job, &l); break;
     case FV_STEP_HEADS: plan_heads(gpu, step, &l); break;
     case FV_STEP_POOL:
         l.pool = (fv_cuda_pool){on, (uint32_t)step->pool.count};
@@ -312,17 +327,6 @@ static fovea_status start_in_parts(const fv_cuda_gpu *gpu, int index, const fv_j
     return FOVEA_OK;
 }
 
-/* Few towers clamp attention's output, so a kernel of its own does that. */
-static fovea_status clamp_output(const fv_cuda_gpu *gpu, int index, fv_cuda_buffers on, fovea_error *error) {
-    const fv_clamp clamp = gpu->base.plan->steps[index].attention.clamp;
-    launch l = {.kernel = gpu->clamp,
-                .x = fv_ceil_div((size_t)on.padded_rows * on.columns, 4 * FV_CUDA_THREADS),
-                .y = 1,
-                .threads = FV_CUDA_THREADS,
-                .clamp = {on, range_of(clamp, gpu->base.layout.steps[index].output_scale)}};
-    return clamp.on ? start(gpu, &l, !gpu->profile, error) : FOVEA_OK;
-}
-
 fovea_status fv_cuda_launch(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv_job *job, bool eager,
                             fovea_error *error) {
     const bool attends = gpu->base.plan->steps[slice.step].kind == FV_STEP_ATTENTION;
@@ -333,9 +337,8 @@ fovea_status fv_cuda_launch(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv
         l.x = FV_MIN(l.x * l.y, (size_t)gpu->multiprocessors);
         l.y = 1;
     }
-    FV_TRY(attends && !is_persistent ? start_in_parts(gpu, slice.step, job, &l, eager, error)
-                                     : start(gpu, &l, eager, error));
-    return attends ? clamp_output(gpu, slice.step, l.on, error) : FOVEA_OK;
+    return attends && !is_persistent ? start_in_parts(gpu, slice.step, job, &l, eager, error)
+                                     : start(gpu, &l, eager, error);
 }
 
 /* The card reaches pinned memory by the host's own addresses. */

@@ -100,36 +100,29 @@ int fv_cuda_best_attention_groups(fv_segments segments, int heads, int most, int
 
 /* ---- mma.sync ---- */
 
-/* What loading costs, in results for each row and column of a product's tile, and in queries. They are
- * estimates, which a tuning overrules. */
-#define EDGE_COST 32
+/* What loading a tile's keys costs, in queries. */
 #define KEYS_COST 24
 
 #define FV_MMA_TILE(rows, columns, across) {rows, columns},
 const fv_cuda_mma_tile fv_cuda_mma_tiles[FV_CUDA_MMA_TILE_COUNT] = {FV_CUDA_MMA_TILES(FV_MMA_TILE)};
 
-/* The blocks that a multiprocessor has time for. A last wave takes as long as a full one, since few warps
- * cannot keep the tensor cores busy. */
-static size_t turns(size_t blocks, int resident, int multiprocessors) {
-    return fv_ceil_div(blocks, (size_t)resident * multiprocessors) * resident;
+/* On an H100 the largest tile wins even where it leaves a third of the card idle: a step along the depth
+ * takes about as long in a smaller one. */
+int fv_cuda_best_mma_tile(fv_cuda_product product, int count, int multiprocessors) {
+    const fv_cuda_mma_tile largest = fv_cuda_mma_tiles[0];
+    const size_t tiles =
+        fv_ceil_div(product.rows, largest.rows) * fv_ceil_div(product.columns, largest.columns);
+    return 2 * tiles > (size_t)multiprocessors ? 0 : count - 1;
 }
 
-int fv_cuda_best_mma_tile(fv_cuda_product product, int count, const int *resident, int multiprocessors) {
-    size_t times[FV_CUDA_MMA_TILE_COUNT];
-    for (int i = 0; i < count; i++) {
-        const size_t rows = fv_cuda_mma_tiles[i].rows, columns = fv_cuda_mma_tiles[i].columns;
-        const size_t blocks = fv_ceil_div(product.rows, rows) * fv_ceil_div(product.columns, columns);
-        times[i] =
-            turns(blocks, resident[i], multiprocessors) * (rows * columns + EDGE_COST * (rows + columns));
-    }
-    return soonest(times, count);
-}
-
+/* A last wave takes as long as a full one: its blocks crowd onto the multiprocessors that are free first. */
 int fv_cuda_best_mma_groups(fv_segments segments, int heads, int most, const int *resident,
                             int multiprocessors) {
     size_t times[FV_CUDA_ATTENTION_GROUPS];
-    for (int i = 0; i < most; i++)
-        times[i] = turns(attention_tiles(segments, heads, i + 1), resident[i], multiprocessors) *
-                   ((i + 1) * FV_CUDA_GROUP_ROWS + KEYS_COST);
+    for (int i = 0; i < most; i++) {
+        const size_t waves =
+            fv_ceil_div(attention_tiles(segments, heads, i + 1), (size_t)resident[i] * multiprocessors);
+        times[i] = waves * resident[i] * ((i + 1) * FV_CUDA_GROUP_ROWS + KEYS_COST);
+    }
     return soonest(times, FV_MIN(most, FV_CUDA_ATTENTION_GROUPS)) + 1;
 }

@@ -52,7 +52,7 @@ int fv_cuda_nth_tile(fv_cuda_product product, int n);
  * spread a small picture over more multiprocessors. */
 int fv_cuda_best_attention_groups(fv_segments segments, int heads, int most, int multiprocessors);
 
-/* ---- mma.sync. `resident` has, for each choice, the blocks that a multiprocessor runs at once. ---- */
+/* ---- mma.sync ---- */
 
 typedef struct fv_cuda_mma_tile {
     int rows, columns;
@@ -61,7 +61,8 @@ typedef struct fv_cuda_mma_tile {
 extern const fv_cuda_mma_tile fv_cuda_mma_tiles[FV_CUDA_MMA_TILE_COUNT];
 
 /* Of the first `count`. */
-int fv_cuda_best_mma_tile(fv_cuda_product product, int count, const int *resident, int multiprocessors);
+int fv_cuda_best_mma_tile(fv_cuda_product product, int count, int multiprocessors);
+/* `resident` has, for each number of groups, the blocks that a multiprocessor runs at once. */
 int fv_cuda_best_mma_groups(fv_segments segments, int heads, int most, const int *resident,
                             int multiprocessors);
 

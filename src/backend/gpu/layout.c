@@ -51,9 +51,9 @@ static void size_buffers(const fv_plan *plan, fv_gpu_layout *layout) {
 static void place_buffers(const fv_plan *plan, fv_gpu_layout *layout) {
     size_buffers(plan, layout);
     fv_arena_find_lifetimes(plan, layout->slots);
-    /* A fused norm writes while the product still reads its own input. */
+    /* A fused norm writes while the step before still reads its own input. */
     for (int i = 0; i + 1 < plan->step_count; i++)
-        if (fv_plan_norm_follows(plan, i)) {
+        if (fv_plan_norm_follows(plan, i) || fv_plan_norms_twice(plan, i)) {
             fv_slot *normed = &layout->slots[plan->steps[i + 1].output];
             normed->first_step = FV_MIN(normed->first_step, i);
         }

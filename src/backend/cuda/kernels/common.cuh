@@ -167,6 +167,17 @@ DEVICE void copy_async(void *to, const void *from) {
 #endif
 }
 
+// Without `present` it writes zeros and reads nothing.
+DEVICE void copy_async_or_clear(void *to, const void *from, bool present) {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)), "l"(from),
+                 "r"(present ? 16 : 0)
+                 : "memory");
+#else
+    *static_cast<uint4 *>(to) = present ? *static_cast<const uint4 *>(from) : uint4{};
+#endif
+}
+
 DEVICE void commit_copies() {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.commit_group;" ::: "memory");

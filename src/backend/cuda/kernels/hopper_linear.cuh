@@ -1,7 +1,7 @@
 // Products on Hopper. Blocks are persistent and walk the tiles, so that the next tile's operands arrive
 // during one's epilogue. Small tiles are bound by shared memory. Multicast, more producer warps, fetching the
-// next step's weights or the residual into L2, atomic sums into the residual and ping-pong tiles all gave no
-// clear gain.
+// next step's weights or the residual into L2, atomic sums into the residual, ping-pong tiles, and a counter
+// of finished blocks in place of the wait for the kernel before, all gave no clear gain.
 #pragma once
 
 #include "hopper_operands.cuh"

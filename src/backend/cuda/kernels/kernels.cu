@@ -1,5 +1,6 @@
 // Every kernel, by the name that the host asks for. It is compiled once for each tier.
 #include "mma.cuh"
+#include "norms.cuh"
 #include "plain.cuh"
 #include "rows.cuh"
 
@@ -12,6 +13,8 @@ KERNEL(FV_CUDA_THREADS) map(ARGUMENTS(map)) { map_rows(a); }
 KERNEL(FV_CUDA_ROW_THREADS) probe(ARGUMENTS(map)) { probe_rows(a); }
 KERNEL(FV_CUDA_ROW_THREADS) norm_quick(ARGUMENTS(norm)) { normalise<half, true, true>(a); }
 KERNEL(FV_CUDA_ROW_THREADS) norm_rich(ARGUMENTS(norm)) { normalise<half, true, false>(a); }
+KERNEL(FV_CUDA_ROW_THREADS) norm_twice(ARGUMENTS(two_norms)) { normalise_twice(a); }
+KERNEL(FV_CUDA_THREADS) heads_quick(ARGUMENTS(heads)) { split_heads<half, true>(a); }
 KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
 
 #define PLAIN_LINEAR(epilogue, Value) \
@@ -21,8 +24,7 @@ KERNEL(FV_CUDA_THREADS) deliver(ARGUMENTS(delivery)) { deliver_result(a); }
 #define FOR_VALUE(Value) \
     KERNEL(FV_CUDA_ROW_THREADS) patches_##Value(ARGUMENTS(patches)) { cut_patches<Value>(a); } \
     KERNEL(FV_CUDA_ROW_THREADS) norm_any_##Value(ARGUMENTS(norm)) { normalise<Value, false, false>(a); } \
-    KERNEL(FV_CUDA_THREADS) heads_##Value(ARGUMENTS(heads)) { split_heads<Value>(a); } \
-    KERNEL(FV_CUDA_THREADS) clamp_##Value(ARGUMENTS(clamp)) { clamp_operand<Value>(a); } \
+    KERNEL(FV_CUDA_THREADS) heads_any_##Value(ARGUMENTS(heads)) { split_heads<Value, false>(a); } \
     KERNEL(FV_CUDA_THREADS) attention_small_##Value(ARGUMENTS(attention)) { \
         attend_plain<Value, 4, FV_CUDA_PLAIN_SMALL_HEAD / 16>(a); \
     } \

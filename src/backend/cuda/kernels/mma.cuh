@@ -1,4 +1,5 @@
-// Products and attention by mma.sync, for compute capability 7.5 and up.
+// Products and attention by mma.sync, for compute capability 7.5 and up. On an H100, larger tiles, more
+// stages, fetching ahead into L2 and persistent blocks all gave no clear gain.
 #pragma once
 
 #include "softmax.cuh"
@@ -177,8 +178,7 @@ template <int CHUNKS, int QUERIES, int THREADS> DEVICE void attend_mma(const fv_
             UNROLL for (int first = 0; first < PIECES; first += THREADS) {
                 const int at = first + threadIdx.x;
                 if (first + THREADS <= PIECES || at < PIECES)
-                    copy_async(&staged[stage][part][at],
-                               at < present ? from + at * CORE : pointer<const half>(a.zeros));
+                    copy_async_or_clear(&staged[stage][part][at], from + at * CORE, at < present);
             }
         }
         commit_copies();
@@ -187,7 +187,7 @@ template <int CHUNKS, int QUERIES, int THREADS> DEVICE void attend_mma(const fv_
     uint32_t q[TILES][2 * CHUNKS];
     UNROLL for (int t = 0; t < TILES; t++) load_queries<CHUNKS>(q[t], a, head, first_query + 16 * t, end);
 
-    Softmax<false, KEYS, CHUNKS> softmax[TILES];
+    Softmax<true, KEYS, CHUNKS> softmax[TILES];
     for (int first_key = start & -CORE, stage = 0; first_key < end; first_key += KEYS, stage ^= 1) {
         await_copies<0>();
         __syncthreads();
@@ -196,7 +196,10 @@ template <int CHUNKS, int QUERIES, int THREADS> DEVICE void attend_mma(const fv_
         if (first_query >= end)
             continue;
         const uint4 *keys = staged[stage][0], *values = staged[stage][1];
-        float scores[TILES][KEYS / 2] = {};
+        float scores[TILES][KEYS / 2]; // the products take the reference off
+        UNROLL for (int t = 0; t < TILES; t++) {
+            UNROLL for (int i = 0; i < KEYS / 2; i++) scores[t][i] = -softmax[t].reference[i / 2 % 2];
+        }
         uint32_t b[4], weights[TILES][KEYS / 4];
         // With no branch in between, one half's exponentials run beside the next half's products.
         UNROLL for (int key = 0; key < KEYS; key += 32) {
@@ -215,10 +218,19 @@ template <int CHUNKS, int QUERIES, int THREADS> DEVICE void attend_mma(const fv_
                     b[i % 4]);
             UNROLL for (int t = 0; t < TILES; t++) softmax[t].exponentiate(scores[t], weights[t], key, 32);
         }
-        UNROLL for (int t = 0; t < TILES; t++) {
-            if (softmax[t].mask(scores[t], start - first_key, end - first_key))
-                softmax[t].exponentiate(scores[t], weights[t]);
-            softmax[t].accept(scores[t], weights[t], first_key <= start);
+        // One branch covers all that is rare.
+        float highest = 0;
+        UNROLL for (int t = 0; t < TILES; t++) highest = fmaxf(highest, softmax[t].largest_sum());
+        const bool is_first = first_key <= start;
+        if (__builtin_expect(
+                is_first || first_key + KEYS > end || __any_sync(ALL_LANES, highest > LARGEST_SUM), 0)) {
+            UNROLL for (int t = 0; t < TILES; t++) {
+                if (softmax[t].mask(scores[t], start - first_key, end - first_key))
+                    softmax[t].exponentiate(scores[t], weights[t]);
+                softmax[t].accept(scores[t], weights[t], is_first);
+            }
+        } else {
+            UNROLL for (int t = 0; t < TILES; t++) softmax[t].add_sums();
         }
         UNROLL for (int key = 0; key < KEYS; key += 32) {
             UNROLL for (int chunk = 0; chunk < CHUNKS; chunk++) {

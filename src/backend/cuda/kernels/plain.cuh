@@ -108,7 +108,7 @@ template <class Value, int LANES, int QUADS> DEVICE void attend_plain(const fv_c
         store_if(column_of(i) < head_size,
                  pointer<Value>(a.on.output) +
                      operand_index(query, head * head_size + column_of(i), a.on.padded_rows),
-                 o);
+                 clamp(o, a.clamp));
     }
     if (threadIdx.x % LANES < 4)
         clear_padding<Value>(a, head, query);

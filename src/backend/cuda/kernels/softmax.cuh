@@ -8,8 +8,9 @@
 
 #include "plain.cuh"
 
-// A new maximum gets about the weight 2^MAXIMUM_AT, which leaves room both above it and below.
-constexpr float MAXIMUM_AT = 6, LARGEST_SUM = 1 << 15;
+// A new maximum gets about the weight 2^MAXIMUM_AT, which leaves room both above it and below. With less room
+// above, sharp attention moves some row's reference in most blocks of keys.
+constexpr float MAXIMUM_AT = 2, LARGEST_SUM = 1 << 15;
 
 // With SHIFTED, the reference has been taken off the scores already. It is always a whole number.
 template <bool SHIFTED, int KEYS, int CHUNKS> struct Softmax {
@@ -67,16 +68,18 @@ template <bool SHIFTED, int KEYS, int CHUNKS> struct Softmax {
         }
     }
 
+    DEVICE float largest_sum() const { return fmaxf(sums[0], sums[1]); }
+    DEVICE void add_sums() { total[0] += sums[0], total[1] += sums[1]; }
+
     // Follows exponentiate, which the first block of keys can do without. Returns whether the reference
     // moved. No product may be running on `out` or `weights`.
     DEVICE bool accept(Scores &scores, Weights &weights, bool is_first) {
-        const bool moves = is_first || __any_sync(ALL_LANES, fmaxf(sums[0], sums[1]) > LARGEST_SUM);
+        const bool moves = is_first || __any_sync(ALL_LANES, largest_sum() > LARGEST_SUM);
         if (moves) {
             move_reference(scores, is_first);
             exponentiate(scores, weights);
         }
-        total[0] += sums[0];
-        total[1] += sums[1];
+        add_sums();
         return moves;
     }
 
@@ -90,7 +93,7 @@ template <bool SHIFTED, int KEYS, int CHUNKS> struct Softmax {
                 const float *pair = out + 4 * chunk + 2 * row;
                 store_if(query < end,
                          pointer<half>(a.on.output) + operand_index(query, column, a.on.padded_rows),
-                         float2{pair[0] * share, pair[1] * share});
+                         float2{clamp(pair[0] * share, a.clamp), clamp(pair[1] * share, a.clamp)});
             }
             if (query < end)
                 clear_padding<half>(a, head, query);
