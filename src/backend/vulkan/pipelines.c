@@ -206,37 +206,53 @@ fovea_status fv_vk_want_kernel(fv_vk_pipelines *pipelines, const fv_vk_kernel *k
     return FOVEA_OK;
 }
 
-/* The packed shaders need float16's subnormal numbers, which some GPUs flush unless asked. Only a device that
- * offers it may be asked, so the request is put into the SPIR-V here. `words` has room for six more. */
-static size_t ask_for_subnormals(const VkShaderModuleCreateInfo *code, uint32_t *words) {
-    enum { HEADER_WORDS = 5, ENTRY_POINT = 15, EXECUTION_MODE = 16, CAPABILITY = 17 };
-    enum { DENORM_PRESERVE_MODE = 4459, DENORM_PRESERVE_CAPABILITY = 4464 };
-    const uint32_t *entry = code->pCode + HEADER_WORDS;
-    while ((*entry & 0xffff) != ENTRY_POINT)
-        entry += *entry >> 16;
-    const uint32_t capability[] = {2 << 16 | CAPABILITY, DENORM_PRESERVE_CAPABILITY};
-    const uint32_t mode[] = {4 << 16 | EXECUTION_MODE, entry[2], DENORM_PRESERVE_MODE, 16};
-    const uint32_t *body = code->pCode + HEADER_WORDS, *rest = entry + (*entry >> 16);
-    const uint32_t *parts[][2] = {{code->pCode, body},
-                                  {capability, capability + FV_COUNT(capability)},
-                                  {body, rest},
-                                  {mode, mode + FV_COUNT(mode)},
-                                  {rest, code->pCode + code->codeSize / sizeof *words}};
-    size_t count = 0;
-    for (size_t i = 0; i < FV_COUNT(parts); count += parts[i][1] - parts[i][0], i++)
-        memcpy(words + count, parts[i][0], (parts[i][1] - parts[i][0]) * sizeof *words);
-    return count * sizeof *words;
+static uint32_t *append(uint32_t *to, const uint32_t *words, size_t count) {
+    memcpy(to, words, count * sizeof *to);
+    return to + count;
+}
+
+/* Adds to a packed shader what GLSL cannot say. `words` has room for twice the code.
+ *
+ * It needs float16's subnormal numbers, which some GPUs flush unless asked. Only a device that offers them
+ * may be asked. And NVIDIA's compiler cuts a chain of multiply-adds in two, at a cost in registers and
+ * additions, unless each of them is marked as exact. */
+static size_t amend(const VkShaderModuleCreateInfo *code, bool keeps_subnormals, uint32_t *words) {
+    enum {
+        HEADER_WORDS = 5,
+        EXTENDED = 12,
+        ENTRY_POINT = 15,
+        EXECUTION_MODE = 16,
+        CAPABILITY = 17,
+        DECORATE = 71
+    };
+    enum { NO_CONTRACTION = 42, FMA = 50, DENORM_PRESERVE_MODE = 4459, DENORM_PRESERVE_CAPABILITY = 4464 };
+    const uint32_t *body = code->pCode + HEADER_WORDS, *end = code->pCode + code->codeSize / sizeof *words;
+    uint32_t *to = append(words, code->pCode, HEADER_WORDS);
+    if (keeps_subnormals)
+        to = append(to, (uint32_t[]){2 << 16 | CAPABILITY, DENORM_PRESERVE_CAPABILITY}, 2);
+    bool is_marked = false;
+    for (const uint32_t *at = body; at < end; at += *at >> 16) {
+        to = append(to, at, *at >> 16);
+        if ((*at & 0xffff) == ENTRY_POINT && keeps_subnormals)
+            to = append(to, (uint32_t[]){4 << 16 | EXECUTION_MODE, at[2], DENORM_PRESERVE_MODE, 16}, 4);
+        if ((*at & 0xffff) != DECORATE || is_marked)
+            continue;
+        is_marked = true;
+        for (const uint32_t *later = at; later < end; later += *later >> 16)
+            if ((*later & 0xffff) == EXTENDED && later[4] == FMA)
+                to = append(to, (uint32_t[]){3 << 16 | DECORATE, later[2], NO_CONTRACTION}, 3);
+    }
+    return (size_t)(to - words) * sizeof *words;
 }
 
 static VkResult make_module(const fv_vk_device *device, fv_vk_shader shader, VkShaderModule *module) {
     VkShaderModuleCreateInfo code = shaders[shader];
     uint32_t *words = NULL;
-    const bool halves = shader == FV_VK_LINEAR_PACKED || shader == FV_VK_ATTENTION_PACKED ||
-                        shader == FV_VK_LINEAR_MIXED || shader == FV_VK_ATTENTION_MIXED;
-    if (halves && device->facts->can_keep_subnormals) {
-        if (!(words = malloc(code.codeSize + 6 * sizeof *words)))
+    if (shader == FV_VK_LINEAR_PACKED || shader == FV_VK_ATTENTION_PACKED || shader == FV_VK_LINEAR_MIXED ||
+        shader == FV_VK_ATTENTION_MIXED) {
+        if (!(words = malloc(2 * code.codeSize)))
             return VK_ERROR_OUT_OF_HOST_MEMORY;
-        code.codeSize = ask_for_subnormals(&code, words);
+        code.codeSize = amend(&code, device->facts->can_keep_subnormals, words);
         code.pCode = words;
     }
     const VkResult result = device->vk->CreateShaderModule(device->handle, &code, NULL, module);

@@ -1,5 +1,5 @@
 /* Each kernel has a list of tiles. The first that fits the device is the default, and `fovea tune` tries the
- * rest. Only NVIDIA's defaults for float32 and for matrices were measured, on an H100. The others aim to stay
+ * rest. Only NVIDIA's defaults were measured, on an H100. The others aim to stay
  * within their registers. A software device gets small ones, since it takes minutes to compile large tiles.
  */
 #include "backend/vulkan/tuning.h"
@@ -14,6 +14,8 @@
 #define MAX_QUAD_HEAD 96
 /* Nor, with few registers, do two queries with sums in both precisions. */
 #define MAX_SMALL_PACKED_HEAD 72
+/* That a packed product sums in float16. Operands are padded to as many. */
+#define RUN_SLABS 2
 /* Values of `vulkan_float16`. */
 enum { FLOAT16_AUTO, FLOAT16_ON, FLOAT16_OFF };
 
@@ -169,7 +171,9 @@ static fv_vk_kernel choose(tuner *self, const char *parameter) {
 /* ---- Tier 1 ---- */
 
 static fv_vk_kernel register_product(tuner *self, fv_vk_shader shader, const char *parameter) {
-    const bool small = has_few_registers(self->facts) || fv_vk_is_software(self->facts);
+    /* A run of a large tile overflows NVIDIA's instruction cache. */
+    const bool small = has_few_registers(self->facts) || fv_vk_is_software(self->facts) ||
+                       (shader == FV_VK_LINEAR_PACKED && is_nvidia(self->facts));
     const tile shapes[] = {small ? (tile){64, 64, 4, 8} : (tile){64, 128, 8, 8},
                            {128, 128, 8, 8},
                            {128, 64, 4, 8},
@@ -189,14 +193,23 @@ static fv_vk_kernel register_attention(tuner *self, fv_vk_shader shader) {
     const bool plain = shader == FV_VK_ATTENTION_PLAIN, few = has_few_registers(self->facts);
     const uint32_t part = few || padded_head(self) > MAX_QUAD_HEAD ? 2 : 4, other = 6 - part;
     const uint32_t step = !plain && (few || fv_vk_is_software(self->facts)) ? 2 : 4;
-    const tile shapes[] = {{32 * part, 32, part, step},     {64 * part, 32, part, step},
-                           {32 * other, 32, other, 4},      {32 * part, 64, part, step},
-                           {32 * part, 32, part, 6 - step}, {32 * part, 32, part, 8},
-                           {16 * part, 32, part, step},     {64 * other, 64, other, 8},
-                           {32 * part, 16, part, step},     {32 * part, 8, part, step}};
+    const bool wide =
+        shader == FV_VK_ATTENTION_PACKED && is_nvidia(self->facts) && padded_head(self) < MAX_QUAD_HEAD;
+    const tile shapes[] = {{32 * part, wide ? 64 : 32, part, wide ? 8 : step},
+                           {32 * part, 32, part, step},
+                           {64 * part, 32, part, step},
+                           {32 * other, 32, other, 4},
+                           {32 * part, 64, part, step},
+                           {32 * part, 32, part, 6 - step},
+                           {32 * part, 32, part, 8},
+                           {16 * part, 32, part, step},
+                           {64 * other, 64, other, 8},
+                           {32 * other, 64, other, 8},
+                           {32 * part, 16, part, step},
+                           {32 * part, 8, part, step}};
     self->shared.subgroup = 0;
     self->shared.lane_stride = is_nvidia(self->facts) ? 2 : 1;
-    /* The last two are for the largest heads. A run of float16 sums needs 32 keys. */
+    /* The last two are for the largest heads. Packed attention does not take those. */
     offer_all(self, shader, shapes, FV_COUNT(shapes) - (plain ? 0 : 2));
     self->shared = shared;
     return choose(self, "attention");
@@ -213,7 +226,7 @@ static void tune_registers(tuner *self, fv_vk_tuning *tuning) {
         tuning->byte_linear = register_product(self, FV_VK_LINEAR_BYTES, "int8 products");
     tuning->linear[FV_VK_FEW] = tuning->linear[FV_VK_MANY] = register_product(self, linear, "products");
     if (packed) {
-        tuning->run_depth = (int)self->shared.slab_chunks * FV_GPU_CHUNK;
+        tuning->run_depth = RUN_SLABS * (int)self->shared.slab_chunks * FV_GPU_CHUNK;
         tuning->exact_linear = register_product(self, FV_VK_LINEAR_PLAIN, NULL);
     }
     const uint32_t most = packed && has_few_registers(self->facts) ? MAX_SMALL_PACKED_HEAD : MAX_MATRIX_HEAD;

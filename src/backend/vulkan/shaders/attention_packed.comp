@@ -6,8 +6,8 @@
 // MIXED sums in float32 throughout. Its second product runs along the keys, so values are staged with a word
 // holding two keys.
 // HALVES sums a lane's share of a score in float16. That is too coarse for large scores, so keys that give any are
-// done again in float32, which covers overflow too. Values are summed in runs of RUN_KEYS and then flushed into
-// float32. Weights and values are scaled so that a run's sum stays below 2^15.
+// done again in float32, which covers overflow too. A tile's values are summed in float16 too, and then flushed into
+// float32. Weights and values are scaled so that such a run's sum stays below 2^15.
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
@@ -19,9 +19,9 @@
 layout(constant_id = 9) const uint LANE_STRIDE = 2;
 
 // A weight is at most 2^MOST_WEIGHT. When the reference rises, it puts the highest near 2^RISEN_WEIGHT.
-const uint RUN_KEYS = 32;
+const uint MOST_KEYS = 64; // in a tile
 #ifdef HALVES
-const float MOST_WEIGHT = 5, RISEN_WEIGHT = 2, VALUE_SCALE = exp2(-MOST_WEIGHT) / RUN_KEYS;
+const float MOST_WEIGHT = 5, RISEN_WEIGHT = 2, VALUE_SCALE = exp2(-MOST_WEIGHT) / MOST_KEYS;
 #else
 const float MOST_WEIGHT = HEADROOM, RISEN_WEIGHT = PEAK, VALUE_SCALE = 1;
 #endif
@@ -129,21 +129,27 @@ float scores[STEP_KEYS];
 // share is off by at most about 0.03.
 const float MOST_PARTIAL = 24;
 
-// Adds the squares of its sums to `squares`.
-float quick_score(uint key, inout f16vec2 squares) {
-    load_words(key);
-    f16vec2 parts[PART_ROWS];
-    UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
-        UNROLL for (uint i = 0; i < PART_ROWS; i++) {
-            const f16vec2 query = unpackFloat2x16(queries[i][w]);
-            parts[i] = w == 0 ? query * unpackFloat2x16(words[w]) : fma(query, unpackFloat2x16(words[w]), parts[i]);
-        }
-    vec4 shares;
-    UNROLL for (uint i = 0; i < PART_ROWS; i++) {
-        squares = fma(parts[i], parts[i], squares);
-        shares[i] = float(parts[i].x) + float(parts[i].y);
+vec2 shares_from_lane(uint i, f16vec2 shares) {
+    return vec2(unpackFloat2x16(FROM_LANE(i, packFloat2x16(shares))));
+}
+
+// Of two keys, whose shares travel in one word. Adds the squares of the shares to `squares`.
+vec2 quick_scores(uint key, inout f16vec2 squares) {
+    f16vec2 parts[2][PART_ROWS], shares[4];
+    UNROLL for (uint k = 0; k < 2; k++) {
+        load_words(key + k);
+        UNROLL for (uint w = 0; w < HEAD_CHUNKS; w++)
+            UNROLL for (uint i = 0; i < PART_ROWS; i++) {
+                const f16vec2 query = unpackFloat2x16(queries[i][w]), own = unpackFloat2x16(words[w]);
+                parts[k][i] = w == 0 ? query * own : fma(query, own, parts[k][i]);
+            }
     }
-    return own_score(shares);
+    UNROLL for (uint i = 0; i < PART_ROWS; i++) {
+        shares[i] = f16vec2(parts[0][i].x + parts[0][i].y, parts[1][i].x + parts[1][i].y);
+        squares = fma(shares[i], shares[i], squares);
+    }
+    const vec2 near = vec2(shares[0]) + shares_from_lane(1, shares[1]);
+    return PART_ROWS == 2 ? near + FROM_LANE(2, near) : near + shares_from_lane(2, shares[2]) + shares_from_lane(3, shares[3]);
 }
 
 // `zero` is one that the compiler cannot see through. It would otherwise keep all queries in float32 too.
@@ -160,8 +166,11 @@ float exact_score(uint key, uint zero) {
 
 void score(uint step, uint keys) {
     f16vec2 squares = f16vec2(0);
-    UNROLL for (uint k = 0; k < STEP_KEYS; k++)
-        scores[k] = quick_score(step + k, squares);
+    UNROLL for (uint k = 0; k < STEP_KEYS; k += 2) {
+        const vec2 both = quick_scores(step + k, squares);
+        scores[k] = both.x;
+        scores[k + 1] = both.y;
+    }
     if (!subgroupAll(squares.x + squares.y < float16_t(MOST_PARTIAL * MOST_PARTIAL * STEP_KEYS)))
         [[dont_unroll]] for (uint key = 0; key < STEP_KEYS; key++) {
             const float exact = exact_score(step + key, (keys + key) >> 31);
@@ -277,11 +286,9 @@ void main() {
     [[dont_unroll]] for (uint first_key = tile.first_key; first_key < tile.end; first_key += TILE_KEYS) {
         stage(tile, first_key);
         const uint keys = tile.end - first_key;
-        [[dont_unroll]] for (uint run = 0; run < min(keys, TILE_KEYS); run += RUN_KEYS) {
-            [[dont_unroll]] for (uint step = run; step < min(keys, run + RUN_KEYS); step += STEP_KEYS)
-                attend(step, keys);
-            flush();
-        }
+        [[dont_unroll]] for (uint step = 0; step < min(keys, TILE_KEYS); step += STEP_KEYS)
+            attend(step, keys);
+        flush();
     }
     write_results(tile, own_query, 1 / (total * VALUE_SCALE));
     clear_padding(tile);

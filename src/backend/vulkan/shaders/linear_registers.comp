@@ -2,7 +2,7 @@
 // Tier 1: a register-tiled product, in any arithmetic of words.glsl. Each thread sums PART_ROWS x 8 results. A step
 // of the depth is 16 words, and the next is on its way from memory while this one is multiplied.
 //
-// HALVES and BYTES sum a step in their own format, and then flush that run into float32. The weights' scale makes
+// HALVES and BYTES sum a run of steps in their own format, and then flush it into float32. The weights' scale makes
 // sure that no run of float16 can overflow: see packer.c. A run of bytes has the scale that quantise.comp gave it.
 #extension GL_GOOGLE_include_directive : require
 #include "words.glsl"
@@ -18,6 +18,11 @@ const uint PIECES = 4;
 const uint INPUT_SLABS = 2; // for each slab of the weights
 #else
 const uint INPUT_SLABS = 1;
+#endif
+#ifdef HALVES
+const uint RUN_STEPS = 2;
+#else
+const uint RUN_STEPS = 1;
 #endif
 const uint QUADS = 4, SLAB_STEPS = SLAB_CHUNKS / PIECES;
 const uint DOWN = TILE_ROWS / PART_ROWS, ACROSS = TILE_COLUMNS / 8, APART = THREADS / PIECES;
@@ -49,19 +54,20 @@ void fetch(uint step, uint tile_row, uint tile_column) {
 #endif
 }
 
+// The rows' words are swapped in pairs, which puts the two factors of a product in different banks of registers.
 #ifdef FLOATS
-#define STAGE(staged, at, stride, piece) \
-    staged[at] = floatBitsToUint(unpack(piece).low), staged[(at) + (stride)] = floatBitsToUint(unpack(piece).high)
+#define STAGE(staged, at, stride, piece, order) \
+    staged[at] = floatBitsToUint(unpack(piece).low.order), staged[(at) + (stride)] = floatBitsToUint(unpack(piece).high.order)
 #else
-#define STAGE(staged, at, stride, piece) staged[at] = piece.first
+#define STAGE(staged, at, stride, piece, order) staged[at] = piece.first.order
 #endif
 
 void stage(uint into) {
     const uint thread = gl_LocalInvocationIndex, quad = into * QUADS + thread % PIECES * (QUADS / PIECES), first = thread / PIECES;
     UNROLL for (uint i = 0; i < ROW_LOADS; i++)
-        STAGE(staged_rows, quad * ROWS_STRIDE + first + i * APART, ROWS_STRIDE, next_rows[i]);
+        STAGE(staged_rows, quad * ROWS_STRIDE + first + i * APART, ROWS_STRIDE, next_rows[i], yxwz);
     UNROLL for (uint i = 0; i < COLUMN_LOADS; i++)
-        STAGE(staged_columns, quad * COLUMNS_STRIDE + first + first / 8 + i * (APART + APART / 8), COLUMNS_STRIDE, next_columns[i]);
+        STAGE(staged_columns, quad * COLUMNS_STRIDE + first + first / 8 + i * (APART + APART / 8), COLUMNS_STRIDE, next_columns[i], xyzw);
 #ifdef BYTES
     if (thread < TILE_ROWS)
         staged_scales[into * TILE_ROWS + thread] = next_scale;
@@ -100,6 +106,21 @@ void add(uint r, uint c, uint a, uint b, bool starts) {
 void flush(uint r, uint c, uint staged_row) {}
 #endif
 
+void multiply(uint side, uint down, uint across, bool starts) {
+    UNROLL for (uint quad = 0; quad < QUADS; quad++) {
+        const uint at = side * QUADS + quad;
+        uvec4 a[PART_ROWS];
+        UNROLL for (uint r = 0; r < PART_ROWS; r++)
+            a[r] = staged_rows[at * ROWS_STRIDE + r * DOWN + down];
+        UNROLL for (uint c = 0; c < 8; c++) {
+            const uvec4 b = staged_columns[at * COLUMNS_STRIDE + 9 * across + c];
+            UNROLL for (uint k = 0; k < 4; k++)
+                UNROLL for (uint r = 0; r < PART_ROWS; r++)
+                    add(r, c, a[r][k ^ 1], b[k], starts && quad == 0 && k == 0);
+        }
+    }
+}
+
 void main() {
     const uint tile_row = (first_group + gl_WorkGroupID.y) * TILE_ROWS, tile_column = gl_WorkGroupID.x * TILE_COLUMNS;
     // 32 neighbours cover 4 x 8 parts, the shape that reads the least from shared memory. Each four of them cover
@@ -114,25 +135,17 @@ void main() {
 
     const uint steps = slabs * SLAB_STEPS / INPUT_SLABS;
     fetch(0, tile_row, tile_column);
-    [[dont_unroll]] for (uint step = 0; step < steps; step++) {
-        stage(step % 2);
-        barrier();
-        fetch(min(step + 1, steps - 1), tile_row, tile_column);
-        UNROLL for (uint quad = 0; quad < QUADS; quad++) {
-            const uint at = step % 2 * QUADS + quad;
-            uvec4 a[PART_ROWS];
-            UNROLL for (uint r = 0; r < PART_ROWS; r++)
-                a[r] = staged_rows[at * ROWS_STRIDE + r * DOWN + down];
-            UNROLL for (uint c = 0; c < 8; c++) {
-                const uvec4 b = staged_columns[at * COLUMNS_STRIDE + 9 * across + c];
-                UNROLL for (uint k = 0; k < 4; k++)
-                    UNROLL for (uint r = 0; r < PART_ROWS; r++)
-                        add(r, c, a[r][k], b[k], quad == 0 && k == 0);
-            }
+    [[dont_unroll]] for (uint run = 0; run < steps; run += RUN_STEPS) {
+        UNROLL for (uint i = 0; i < RUN_STEPS; i++) {
+            const uint side = RUN_STEPS == 2 ? i : run % 2;
+            stage(side);
+            barrier();
+            fetch(min(run + i + 1, steps - 1), tile_row, tile_column);
+            multiply(side, down, across, i == 0);
         }
         UNROLL for (uint r = 0; r < PART_ROWS; r++)
             UNROLL for (uint c = 0; c < 8; c++)
-                flush(r, c, step % 2 * TILE_ROWS + r * DOWN + down);
+                flush(r, c, run % 2 * TILE_ROWS + r * DOWN + down);
     }
 
     const uint column = tile_column + 8 * across;
