@@ -120,12 +120,14 @@ def test_another_card_takes_over_after_a_pause(build, spy, model):
         assert (again, BACK.format("First", "resident") in said) == (rows, True)
 
 
-def test_nvidias_driver_is_not_loaded_anew_after_a_pause(build, spy, model, tmp_path):
-    """Lavapipe stands in under its name."""
-    lavapipe, name = vulkan.TOOLS / "lib/libvulkan_lvp.so", "libGLX_nvidia.so.0"
+def test_nvidias_driver_is_loaded_anew_after_a_pause_but_not_its_thread_storage(build, spy, model, tmp_path):
+    """The driver is a library that only links lavapipe and an empty one, under NVIDIA's names."""
+    lavapipe = vulkan.TOOLS / "lib/libvulkan_lvp.so"
+    name, storage = "libGLX_nvidia.so.0", "libnvidia-tls.so.580.1"
     if not lavapipe.exists():
         pytest.skip("conda-forge's lavapipe is not installed")
-    Path(name).symlink_to(lavapipe)
+    for output, needs in [(storage, []), (name, [tmp_path / storage, lavapipe])]:
+        subprocess.run(["cc", "-shared", "-Wl,--no-as-needed", "-o", output, *needs, "-lm"], check=True)
     driver = {"library_path": name, "api_version": "1.3.0"}
     Path("icd.json").write_text(json.dumps({"file_format_version": "1.0.0", "ICD": driver}))
     env = variables(spy) | vulkan.only_driver(tmp_path / "icd.json") | {"LD_DEBUG": "libs"}
@@ -135,7 +137,8 @@ def test_nvidias_driver_is_not_loaded_anew_after_a_pause(build, spy, model, tmp_
         wait_for_release(spy)
         _, said = encode()
         assert BACK.format("Card", "resident") in said
-        assert not re.search(f"calling (init|fini): .*{name}", said)
+        assert re.search(f"calling init: .*{name}", said)
+        assert not re.search(f"calling (init|fini): .*{storage}", said)
 
 
 @pytest.mark.skipif(not cuda.can_emulate(), reason="this build has no CUDA emulator")

@@ -336,6 +336,24 @@ def test_without_vulkan_the_cpu_works(build, spy, small, absent, cause, tmp_path
     rows_of(commands.run(build / "fovea", "encode", "-m", small, "a.png", "-o", "a.npy", env=env))
 
 
+@pytest.mark.parametrize("chosen", [False, True])
+def test_nvidias_headless_driver_serves_where_the_loader_finds_none(fovea, small, tmp_path, chosen):
+    """Lavapipe stands in under its name. A user's own choice of drivers stands."""
+    lavapipe = vulkan.TOOLS / "lib/libvulkan_lvp.so"
+    if not lavapipe.exists():
+        pytest.skip("conda-forge's lavapipe is not installed")
+    (tmp_path / "libEGL_nvidia.so.0").symlink_to(lavapipe)
+    env = dict.fromkeys(["XDG_DATA_DIRS", "XDG_CONFIG_DIRS"], str(tmp_path))
+    env |= vulkan.only_driver(tmp_path / "none.json" if chosen else "")
+    env["LD_LIBRARY_PATH"] = f"{tmp_path}:{lavapipe.parent}"
+    picture = commands.picture(tmp_path / "a.png")
+    done = fovea(
+        "encode", "-v", "-m", small, picture, "-o", tmp_path / "a.npy", "--backend", "vulkan", env=env
+    )
+    assert ("no Vulkan driver starts" if chosen else " on llvmpipe") in done.stderr, done.stderr
+    assert (done.returncode != 0) == chosen
+
+
 def test_only_gpu_opens_the_loader(build, spy, small):
     worker = [build / "strata-vision", "--mmproj", small, "--max-tokens", 16]
     env = vulkan.device().environment | spy.environment() | {"FOVEA_BACKEND": "vulkan"}

@@ -104,6 +104,8 @@ bool fv_os_address_space_is_capped(void);
 /* NULL if it cannot be loaded. It stays for the life of the process, as drivers leave threads behind. */
 void *fv_os_load_library(const char *name);
 bool fv_os_library_is_loaded(const char *name);
+/* Keeps a library of any version for the life of the process, if it is loaded. Not on Windows. */
+void fv_os_keep_library(const char *name);
 /* Sets the function pointer at `function`, which ISO C allows no cast to. `library` may be NULL. */
 bool fv_find_function(void *library, const char *name, void *function);
 

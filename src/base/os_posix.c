@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <link.h>
 #include <locale.h>
 #include <math.h>
 #include <poll.h>
@@ -176,6 +177,24 @@ bool fv_os_library_is_loaded(const char *name) {
     if (library)
         dlclose(library);
     return library != NULL;
+}
+
+typedef struct library_search {
+    const char *name;
+    char path[PATH_MAX];
+} library_search;
+
+static int match_library(struct dl_phdr_info *library, size_t size, void *context) {
+    (void)size;
+    library_search *search = context;
+    return strstr(library->dlpi_name, search->name) &&
+           snprintf(search->path, sizeof search->path, "%s", library->dlpi_name) > 0;
+}
+
+void fv_os_keep_library(const char *name) {
+    library_search search = {.name = name};
+    if (dl_iterate_phdr(match_library, &search))
+        dlopen(search.path, RTLD_LAZY | RTLD_NOLOAD);
 }
 
 bool fv_find_function(void *library, const char *name, void *function) {

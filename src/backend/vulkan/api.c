@@ -3,6 +3,9 @@
 #include "base/arith.h"
 #include "device/listing.h"
 
+/* Between a loader and a driver: the first under which the loader vouches for the version of Vulkan. */
+#define DRIVER_INTERFACE_VERSION 5
+
 fv_mutex fv_vk_lifetime_lock = FV_MUTEX_INIT;
 
 fovea_status fv_vk_check(VkResult result, const char *doing, fovea_error *error) {
@@ -30,28 +33,45 @@ static PFN_vkGetInstanceProcAddr open_loader(void) {
     return find;
 }
 
-/* The loader unloads a driver with its last instance, as it would at every idle release. NVIDIA's is known to
- * go wrong after about ten such rounds. */
-static void keep_nvidia_loaded(void) {
-    static const char *const names[] = {"libGLX_nvidia.so.0", "libEGL_nvidia.so.0"};
-    for (size_t i = 0; i < FV_COUNT(names); i++)
-        if (fv_os_library_is_loaded(names[i]))
-            fv_os_load_library(names[i]);
+/* NVIDIA's driver does not start without libEGL.so.1, which servers and containers often lack. Its library
+ * for EGL is the same driver and needs nothing, but no manifest names it. So it is called without a loader.
+ */
+static PFN_vkGetInstanceProcAddr open_headless_driver(void) {
+    static const char *const choices[] = {"VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LOADER_DRIVERS_SELECT",
+                                          "VK_LOADER_DRIVERS_DISABLE"};
+    for (size_t i = 0; i < FV_COUNT(choices); i++)
+        if (fv_os_variable(choices[i]))
+            return NULL;
+    void *driver = fv_os_load_library("libEGL_nvidia.so.0");
+    VkResult (*negotiate)(uint32_t *);
+    PFN_vkGetInstanceProcAddr find = NULL;
+    if (fv_find_function(driver, "vk_icdNegotiateLoaderICDInterfaceVersion", (void *)&negotiate) &&
+        negotiate(&(uint32_t){DRIVER_INTERFACE_VERSION}) == VK_SUCCESS)
+        fv_find_function(driver, "vk_icdGetInstanceProcAddr", (void *)&find);
+    return find;
+}
+
+static VkResult make_instance(PFN_vkGetInstanceProcAddr find, VkInstance *instance) {
+    const VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pApplicationName = "fovea",
+                                           .apiVersion = VK_API_VERSION_1_3};
+    const VkInstanceCreateInfo create = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
+    const PFN_vkCreateInstance make = find ? (PFN_vkCreateInstance)find(NULL, "vkCreateInstance") : NULL;
+    fv_mutex_lock(&fv_vk_lifetime_lock);
+    const VkResult result = make ? make(&create, NULL, instance) : VK_ERROR_INCOMPATIBLE_DRIVER;
+    fv_mutex_unlock(&fv_vk_lifetime_lock);
+    return result;
 }
 
 fovea_status fv_vk_api_open(fv_vk_api *vk, fovea_error *error) {
     *vk = (fv_vk_api){0};
-    const PFN_vkGetInstanceProcAddr find = open_loader();
-    if (!find)
+    const PFN_vkGetInstanceProcAddr loader = open_loader();
+    PFN_vkGetInstanceProcAddr find = loader;
+    VkResult result = make_instance(find, &vk->instance);
+    if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
+        result = make_instance(find = open_headless_driver(), &vk->instance);
+    if (!loader && !find)
         return FV_FAIL(error, FOVEA_ERROR_DEVICE,
                        "the Vulkan loader, " FV_VULKAN_LIBRARY ", is not installed");
-    const VkApplicationInfo application = {VK_TYPE(APPLICATION_INFO), .pApplicationName = "fovea",
-                                           .apiVersion = VK_API_VERSION_1_3};
-    const VkInstanceCreateInfo create = {VK_TYPE(INSTANCE_CREATE_INFO), .pApplicationInfo = &application};
-    fv_mutex_lock(&fv_vk_lifetime_lock);
-    const VkResult result =
-        ((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&create, NULL, &vk->instance);
-    fv_mutex_unlock(&fv_vk_lifetime_lock);
     if (result != VK_SUCCESS) {
         vk->instance = VK_NULL_HANDLE;
         if (result == VK_ERROR_INCOMPATIBLE_DRIVER)
@@ -59,7 +79,9 @@ fovea_status fv_vk_api_open(fv_vk_api *vk, fovea_error *error) {
                            "no Vulkan driver starts (none is installed, or none works)");
         return FV_FAIL(error, FOVEA_ERROR_DEVICE, "no Vulkan driver starts (error %d)", (int)result);
     }
-    keep_nvidia_loaded();
+    /* The loader unloads a driver with its last instance, and only then does NVIDIA's give all memory back.
+     * But each new load of this part of it takes thread-local storage for good, and the sixteenth fails. */
+    fv_os_keep_library("libnvidia-tls.so");
     bool complete = true;
 #define FV_FIND(name) complete &= (vk->name = (PFN_vk##name)find(vk->instance, "vk" #name)) != NULL;
     FV_VULKAN_FUNCTIONS(FV_FIND)

@@ -74,6 +74,10 @@ bool fv_os_library_is_loaded(const char *name) {
     return fv_widen(name, &wide) == 0 && GetModuleHandleW(wide.text);
 }
 
+void fv_os_keep_library(const char *name) {
+    (void)name;
+}
+
 bool fv_find_function(void *library, const char *name, void *function) {
     const FARPROC symbol = library ? GetProcAddress(library, name) : NULL;
     memcpy(function, (const void *)&symbol, sizeof symbol);
