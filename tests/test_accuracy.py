@@ -1,6 +1,7 @@
 """Seeded towers, from picture file to rows, against transformers in float32."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -58,6 +59,19 @@ def test_vnni_changes_no_byte(build, case, tmp_path):
         if target.name in ("avx512-auto", "avx512vnni-auto")
     )
     assert vnni == plain
+
+
+@pytest.mark.skipif("amx_bf16" not in targets.CPU_FLAGS, reason="this CPU lacks amx_bf16")
+def test_amx_follows_scores_that_rise_past_the_range_of_its_weights(build, tmp_path):
+    """AVX-512's bf16 kernels round the scores alike, and look for the maximum in every block."""
+    case = cases.qwen(tmp_path, replace(checkpoints.TINY, head_size=72, blocks=1, deepstack=(), rise=600))
+    plain, amx = (
+        target.encode(build, case.model, case.pictures, tmp_path)
+        for target in targets.TARGETS
+        if target.name in BF16_TARGETS
+    )
+    for rows, wanted in zip(amx, plain, strict=True):
+        measure.check(rows, wanted, measure.SEEDED)
 
 
 # The tests below show that those above can fail.
