@@ -34,8 +34,7 @@ static PFN_vkGetInstanceProcAddr open_loader(void) {
 }
 
 /* NVIDIA's driver does not start without libEGL.so.1, which servers and containers often lack. Its library
- * for EGL is the same driver and needs nothing, but no manifest names it. So it is called without a loader.
- */
+ * for EGL is the same driver and needs nothing. No manifest names it, so it is called without a loader. */
 static PFN_vkGetInstanceProcAddr open_headless_driver(void) {
     static const char *const choices[] = {"VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_LOADER_DRIVERS_SELECT",
                                           "VK_LOADER_DRIVERS_DISABLE"};

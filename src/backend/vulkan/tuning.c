@@ -1,6 +1,6 @@
 /* Each kernel has a list of tiles. The first that fits the device is the default, and `fovea tune` tries the
- * rest. Only NVIDIA's defaults were measured, on an H100. The others aim to stay
- * within their registers. A software device gets small ones, since it takes minutes to compile large tiles.
+ * rest. Only NVIDIA's defaults were measured, on Hopper. The others aim to stay within their registers. A
+ * software device gets small ones, since it takes minutes to compile large tiles.
  */
 #include "backend/vulkan/tuning.h"
 
@@ -196,9 +196,9 @@ static fv_vk_kernel register_attention(tuner *self, fv_vk_shader shader) {
     const bool wide =
         shader == FV_VK_ATTENTION_PACKED && is_nvidia(self->facts) && padded_head(self) < MAX_QUAD_HEAD;
     const tile shapes[] = {{32 * part, wide ? 64 : 32, part, wide ? 8 : step},
-                           {32 * part, 32, part, step},
                            {64 * part, 32, part, step},
                            {32 * other, 32, other, 4},
+                           {32 * part, 32, part, step},
                            {32 * part, 64, part, step},
                            {32 * part, 32, part, 6 - step},
                            {32 * part, 32, part, 8},
