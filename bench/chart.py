@@ -74,16 +74,15 @@ def headline(page: str) -> str:
     def panel(title: str, unit: str, column: int, rows: dict[str, tuple[str, str]]) -> Panel:
         return Panel(title, unit, [Bar(name, figure(page, *at, column)) for name, at in rows.items()])
 
-    contenders = ["fovea, CUDA", "fovea, Vulkan", "transformers", "llama.cpp, CUDA", "llama.cpp, Vulkan"]
-    on_gpu = {name: ("Everyday files", name) for name in contenders}
+    on_gpu = {name: ("Everyday files", name) for name in ("fovea, CUDA", "llama.cpp, CUDA")}
     towers = {"fovea, CUDA": ("CUDA", "Tier 3"), "PyTorch, compiled": ("CUDA", "PyTorch")}
     on_cpu = {name: ("CPU", name) for name in ("fovea", "OpenVINO", "llama.cpp")}
     return draw(
-        "An encoder of 450 million parameters. Shorter is faster. Bars come from several runs.",
+        "An encoder of 450 million parameters. Shorter is faster. Each panel is one machine.",
         [
-            panel("A phone's 12-megapixel photograph on an H100, file to file", "ms", 1, on_gpu),
-            panel("1024x768 on an H100, the network alone", "ms", 2, towers),
-            panel("1024x768 on 8 threads of a Xeon with AMX, file to file", "s", 1, on_cpu),
+            panel("A phone's 12-megapixel photograph on an H200, file to file", "ms", 1, on_gpu),
+            panel("1024x768 on an H200, the network alone", "ms", 2, towers),
+            panel("1024x768 on 2 threads of a Zen 5, file to file", "s", 2, on_cpu),
         ],
     )
 
