@@ -45,26 +45,26 @@ int *fv_plan_add_indexes(fv_plan *plan, size_t count) {
     return add_constant(plan, count, sizeof(int));
 }
 
-bool fv_plan_norm_follows(const fv_plan *plan, int index) {
-    const fv_step *linear = &plan->steps[index], *norm = linear + 1;
-    if (linear->kind != FV_STEP_LINEAR || index + 1 == plan->step_count || norm->kind != FV_STEP_NORM ||
-        norm->input != linear->output || linear->for_pairs || !fv_norm_is_plain(&norm->norm))
+/* Whether the next step makes an operand by a norm over the whole rows of this step's output. */
+static bool next_norms_whole_rows(const fv_plan *plan, int index) {
+    const fv_step *step = &plan->steps[index], *norm = step + 1;
+    if (index + 1 == plan->step_count || norm->kind != FV_STEP_NORM || norm->input != step->output)
         return false;
     const fv_buffer *output = &plan->buffers[norm->output];
-    const int width = plan->buffers[linear->output].width;
-    return output->kind == FV_BUFFER_OPERAND && output->width == width && norm->norm.span == width &&
-           linear->linear.weights.rows == width;
+    const int width = plan->buffers[step->output].width;
+    return output->kind == FV_BUFFER_OPERAND && output->width == width && norm->norm.span == width;
+}
+
+bool fv_plan_norm_follows(const fv_plan *plan, int index) {
+    const fv_step *step = &plan->steps[index];
+    return step->kind == FV_STEP_LINEAR && !step->for_pairs && next_norms_whole_rows(plan, index) &&
+           fv_norm_is_plain(&step[1].norm) && step->linear.weights.rows == plan->buffers[step->output].width;
 }
 
 bool fv_plan_norms_twice(const fv_plan *plan, int index) {
-    const fv_step *first = &plan->steps[index], *second = first + 1;
-    if (first->kind != FV_STEP_NORM || index + 1 == plan->step_count || second->kind != FV_STEP_NORM ||
-        second->input != first->output)
-        return false;
-    const fv_buffer *output = &plan->buffers[second->output];
-    const int width = plan->buffers[first->output].width;
-    return output->kind == FV_BUFFER_OPERAND && output->width == width && first->norm.span == width &&
-           second->norm.span == width;
+    const fv_step *step = &plan->steps[index];
+    return step->kind == FV_STEP_NORM && next_norms_whole_rows(plan, index) &&
+           step->norm.span == plan->buffers[step->output].width;
 }
 
 int fv_plan_frames(const fv_plan *plan) {
