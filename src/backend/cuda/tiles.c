@@ -106,7 +106,7 @@ int fv_cuda_best_attention_groups(fv_segments segments, int heads, int most, int
 #define FV_MMA_TILE(rows, columns, across) {rows, columns},
 const fv_cuda_mma_tile fv_cuda_mma_tiles[FV_CUDA_MMA_TILE_COUNT] = {FV_CUDA_MMA_TILES(FV_MMA_TILE)};
 
-/* On an H100 the largest tile wins even where it leaves a third of the card idle: a step along the depth
+/* On an H200 the largest tile wins even where it leaves a third of the card idle: a step along the depth
  * takes about as long in a smaller one. */
 int fv_cuda_best_mma_tile(fv_cuda_product product, int count, int multiprocessors) {
     const fv_cuda_mma_tile largest = fv_cuda_mma_tiles[0];

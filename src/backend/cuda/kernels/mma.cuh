@@ -1,4 +1,4 @@
-// Products and attention by mma.sync, for compute capability 7.5 and up. On an H100, larger tiles, more
+// Products and attention by mma.sync, for compute capability 7.5 and up. On an H200, larger tiles, more
 // stages, fetching ahead into L2 and persistent blocks all gave no clear gain.
 #pragma once
 
