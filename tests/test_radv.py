@@ -72,7 +72,7 @@ def compile_for(build, unavailable, tmp_path):
             "RADV_DEBUG": "shaderstats,nocache",
             "XDG_CACHE_HOME": str(tmp_path),
         }
-        if family == "navi21" and which == "all":
+        if family == "navi21":
             variables["RADV_DEBUG"] += ",asm"
         done = commands.run(
             LIBRARIES / "ld-linux-x86-64.so.2",
@@ -113,6 +113,18 @@ def test_no_shader_spills(compile_for, family, precision, record_property):
         )
         assert len(products) >= 4
         assert min(attention, *products) >= 0.75
+
+
+@pytest.mark.parametrize("family", KERNELS)
+def test_tiled_attention_does_not_spill(compile_for, family, record_property):
+    sets = compile_for(family, "auto", 72, "attention", FOVEA_TUNING="attention=64x64 by 4x8, tiled")
+    tiled = max(sets[HALVES], key=lambda shader: shader.statistic("LDS size"))
+    assert tiled.statistic("LDS size") > 32 << 10, "no other attention needs as much"
+    if family == "navi21":
+        loop = tiled.inner_loop()
+        share = sum(bool(PACKED.match(each)) for each in loop) / len(loop)
+        record_property("accuracy", f"tiled attention on navi21: {share:.0%}")
+        assert share >= 0.75
 
 
 @pytest.mark.parametrize("head_size", [64, 80, 96, 128])

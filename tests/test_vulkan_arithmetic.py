@@ -87,6 +87,15 @@ def test_the_mixed_dot_product_matches_plain_loops(build, spy, case):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("case", ["attention"] if LARGE else ["attention/72", "attention/20 heads clamped"])
+def test_tiled_attention_matches_plain_loops(build, case):
+    flags = ["--backend", "vulkan", "--tier", 1, "--precision", "auto", "--kernels", "float16, tuned"]
+    variables = vulkan.device().environment | vulkan.TILED_ATTENTION
+    done = commands.run(build / "tests/check_kernels", *flags, "--case", case, env=variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+    vulkan.assert_layers_silent(done)
+
+
 # ---- int8. Its other cases are in test_int8.py, and are slow on a software device ----
 
 

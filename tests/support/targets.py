@@ -83,6 +83,8 @@ class Target:
         if self.tier:
             vulkan.assert_layers_silent(done)
             assert f" on {vulkan.device().name} (tier {min(self.tier, top_tier)}," in done.stderr
+        if self.environment.get("FOVEA_TUNING"):
+            assert ", tuned" in done.stderr, done.stderr
         if self.cuda_kernels:
             assert re.search(rf" on {re.escape(cuda.device().name)} \({self.cuda_kernels},", done.stderr)
         if self.tier or self.cuda_kernels:
@@ -177,6 +179,11 @@ TARGETS += [
     replace(
         _vulkan_target("vulkan1-packed", 1, SAME_SHADERS | ({DINOV2} if LARGE else set())),
         flags=("--backend", "vulkan", "--vulkan-tier", "1", "--vulkan-float16", "on"),
+    ),
+    replace(
+        _vulkan_target("vulkan1-tiled", 1, SAME_SHADERS | ({DINOV2} if LARGE else set())),
+        flags=("--backend", "vulkan", "--vulkan-tier", "1", "--vulkan-float16", "on"),
+        environment=vulkan.device().environment | vulkan.TILED_ATTENTION,
     ),
     replace(_vulkan_target("vulkan1-f32", 1, frozenset({"head_72", "rising_scores"})), precision="f32"),
     replace(

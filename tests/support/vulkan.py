@@ -19,6 +19,8 @@ CACHES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TOOLS = CACHES / "fovea/vulkan"
 NVIDIA = 0x10DE
 PREFERENCE = ["discrete", "integrated", "virtual", "other", "software"]
+# Only NVIDIA's cards take that kernel by themselves.
+TILED_ATTENTION = {"FOVEA_TUNING": "kernels=tier 1, packed float16;attention=32x32 by 4x4, tiled"}
 # In CI, a Vulkan test that cannot run is a failure.
 REQUIRED = os.environ.get("FOVEA_TEST_REQUIRE_VULKAN") == "1"
 

@@ -73,6 +73,9 @@ static void compile(const fv_plan *plan, const fovea_settings *settings, fv_targ
     gpu->plan = plan;
     gpu->pool = pool;
     fovea_error error;
+    const char *tuning = getenv("FOVEA_TUNING");
+    EXPECT(!tuning || strcmp(tuning, "none") == 0 ||
+           fv_gpu_parse_tuning(tuning, strlen(tuning), &gpu->tuning, &error) == FOVEA_OK);
     EXPECT(fv_gpu_lay_out(plan, settings->precision, &gpu->layout, &error) == FOVEA_OK);
     if (backend->open(gpu, settings, target, &error) != FOVEA_OK) {
         fprintf(stderr, "%s\n", error.message);

@@ -65,6 +65,7 @@ fovea_shader(linear_bytes linear_registers ${tier_1} -O -DBYTES)
 fovea_shader(attention_plain attention_plain ${tier_1} -O -DFLOATS)
 fovea_shader(attention_bytes attention_plain ${tier_1} -O -DBYTES)
 fovea_shader(attention_packed attention_packed ${tier_1} -O -DHALVES)
+fovea_shader(attention_tiled attention_tiled ${tier_1} -O -DHALVES)
 # Optimisers before 2026 refuse the mixed dot product, so these are left to the driver's.
 fovea_shader(linear_mixed linear_registers ${tier_1} -DMIXED)
 fovea_shader(attention_mixed attention_packed ${tier_1} -DMIXED)

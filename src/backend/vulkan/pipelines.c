@@ -43,6 +43,9 @@ static const uint32_t linear_packed[] =
 static const uint32_t attention_packed[] =
 #include "attention_packed.inc"
 ;
+static const uint32_t attention_tiled[] =
+#include "attention_tiled.inc"
+;
 static const uint32_t quantise[] =
 #include "quantise.inc"
 ;
@@ -89,6 +92,7 @@ static const VkShaderModuleCreateInfo shaders[FV_VK_SHADER_COUNT] = {
     [FV_VK_ATTENTION_PLAIN] = CODE(attention_plain),
     [FV_VK_LINEAR_PACKED] = CODE(linear_packed),
     [FV_VK_ATTENTION_PACKED] = CODE(attention_packed),
+    [FV_VK_ATTENTION_TILED] = CODE(attention_tiled),
     [FV_VK_QUANTISE] = CODE(quantise),
     [FV_VK_LINEAR_MIXED] = CODE(linear_mixed),
     [FV_VK_ATTENTION_MIXED] = CODE(attention_mixed),
@@ -248,8 +252,8 @@ static size_t amend(const VkShaderModuleCreateInfo *code, bool keeps_subnormals,
 static VkResult make_module(const fv_vk_device *device, fv_vk_shader shader, VkShaderModule *module) {
     VkShaderModuleCreateInfo code = shaders[shader];
     uint32_t *words = NULL;
-    if (shader == FV_VK_LINEAR_PACKED || shader == FV_VK_ATTENTION_PACKED || shader == FV_VK_LINEAR_MIXED ||
-        shader == FV_VK_ATTENTION_MIXED) {
+    if (shader == FV_VK_LINEAR_PACKED || shader == FV_VK_ATTENTION_PACKED ||
+        shader == FV_VK_ATTENTION_TILED || shader == FV_VK_LINEAR_MIXED || shader == FV_VK_ATTENTION_MIXED) {
         if (!(words = malloc(2 * code.codeSize)))
             return VK_ERROR_OUT_OF_HOST_MEMORY;
         code.codeSize = amend(&code, device->facts->can_keep_subnormals, words);

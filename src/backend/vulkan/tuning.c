@@ -86,12 +86,15 @@ static needs needs_of(fv_vk_shader shader, const fv_vk_constants *c) {
     case FV_VK_LINEAR_PACKED:
     case FV_VK_LINEAR_MIXED:
     case FV_VK_LINEAR_BYTES:
-        return (needs){parts, 8 * (sides + c->tile_columns / 8 + 4) + c->tile_rows / 2,
+        return (needs){parts, 8 * sides + (shader == FV_VK_LINEAR_PLAIN ? 256 : 128) + c->tile_rows / 2,
                        shorter * (shader == FV_VK_LINEAR_PLAIN ? 2 : 4) >= parts};
     case FV_VK_ATTENTION_PLAIN:
     case FV_VK_ATTENTION_BYTES: return (needs){4 * down, 4 * c->tile_keys * (c->head_chunks + 1), true};
     case FV_VK_ATTENTION_PACKED:
     case FV_VK_ATTENTION_MIXED: return (needs){4 * down, 2 * c->tile_keys * (c->head_chunks + 5), true};
+    case FV_VK_ATTENTION_TILED:
+        return (needs){8 * down, c->head_chunks * (sides + c->tile_keys + 8) + c->tile_keys / 2 * (down + 1),
+                       c->part_rows == 4};
     case FV_VK_LINEAR_MATRIX:
         return (needs){c->subgroup * parts, FV_MAX(10 * sides, parts * c->m * (c->part_columns / 4 + 2)),
                        4 * shorter >= c->subgroup * parts && c->part_columns * c->m >= 8 * c->subgroup};
@@ -115,10 +118,12 @@ static needs needs_of(fv_vk_shader shader, const fv_vk_constants *c) {
     return (needs){0};
 }
 
-static fv_gpu_label label_of(const fv_vk_constants *c) {
+static fv_gpu_label label_of(fv_vk_shader shader, const fv_vk_constants *c) {
     fv_gpu_label label;
     char suffix[24] = "";
-    if (c->stages)
+    if (shader == FV_VK_ATTENTION_TILED)
+        strcpy(suffix, ", tiled");
+    else if (c->stages)
         snprintf(suffix, sizeof suffix, ", %d stages", (uint8_t)c->stages);
     else if (c->subgroup)
         snprintf(suffix, sizeof suffix, ", subgroup %d", (uint8_t)c->subgroup);
@@ -136,7 +141,7 @@ static void offer(tuner *self, fv_vk_shader shader, fv_vk_constants c, tile shap
     c.part_columns = shape.part_columns;
     const needs own = needs_of(shader, &c);
     c.threads = own.threads;
-    const fv_gpu_label label = label_of(&c);
+    const fv_gpu_label label = label_of(shader, &c);
     bool wanted = own.divides && own.threads <= limits->maxComputeWorkGroupInvocations &&
                   own.shared_quads * FV_GPU_QUAD_BYTES <= limits->maxComputeSharedMemorySize &&
                   self->count < (fv_vk_is_software(self->facts) ? 2 : FV_GPU_MOST_CANDIDATES);
@@ -187,28 +192,27 @@ static fv_vk_kernel register_product(tuner *self, fv_vk_shader shader, const cha
     return choose(self, parameter);
 }
 
-/* Four lanes share a part's queries. */
+/* Four lanes share a part's queries, or eight in the tiled shader. */
 static fv_vk_kernel register_attention(tuner *self, fv_vk_shader shader) {
     const fv_vk_constants shared = self->shared;
     const bool plain = shader == FV_VK_ATTENTION_PLAIN, few = has_few_registers(self->facts);
     const uint32_t part = few || padded_head(self) > MAX_QUAD_HEAD ? 2 : 4, other = 6 - part;
     const uint32_t step = !plain && (few || fv_vk_is_software(self->facts)) ? 2 : 4;
-    const bool wide =
-        shader == FV_VK_ATTENTION_PACKED && is_nvidia(self->facts) && padded_head(self) < MAX_QUAD_HEAD;
-    const tile shapes[] = {{32 * part, wide ? 64 : 32, part, wide ? 8 : step},
-                           {64 * part, 32, part, step},
-                           {32 * other, 32, other, 4},
-                           {32 * part, 32, part, step},
-                           {32 * part, 64, part, step},
-                           {32 * part, 32, part, 6 - step},
-                           {32 * part, 32, part, 8},
-                           {16 * part, 32, part, step},
-                           {64 * other, 64, other, 8},
-                           {32 * other, 64, other, 8},
-                           {32 * part, 16, part, step},
-                           {32 * part, 8, part, step}};
+    const tile shapes[] = {
+        {32 * part, 32, part, step}, {64 * part, 32, part, step}, {32 * other, 32, other, 4},
+        {32 * part, 64, part, 8},    {32 * part, 64, part, step}, {32 * part, 32, part, 6 - step},
+        {32 * part, 32, part, 8},    {16 * part, 32, part, step}, {64 * other, 64, other, 8},
+        {32 * other, 64, other, 8},  {32 * part, 16, part, step}, {32 * part, 8, part, step}};
     self->shared.subgroup = 0;
     self->shared.lane_stride = is_nvidia(self->facts) ? 2 : 1;
+    if (shader == FV_VK_ATTENTION_PACKED) {
+        /* Its shared memory would leave other cards few subgroups, so they take it only if it is tuned. */
+        const tile tiled[] = {{64, 64, 4, 8}, {64, 32, 4, 4}, {32, 32, 4, 4}};
+        if (!is_nvidia(self->facts))
+            offer(self, shader, self->shared, shapes[0]);
+        for (size_t i = fv_vk_is_software(self->facts) ? 2 : 0; i < FV_COUNT(tiled); i++)
+            offer(self, FV_VK_ATTENTION_TILED, self->shared, tiled[i]);
+    }
     /* The last two are for the largest heads. Packed attention does not take those. */
     offer_all(self, shader, shapes, FV_COUNT(shapes) - (plain ? 0 : 2));
     self->shared = shared;

@@ -7,24 +7,14 @@
 // holding two keys.
 // HALVES sums a lane's share of a score in float16. That is too coarse for large scores, so keys that give any are
 // done again in float32, which covers overflow too. A tile's values are summed in float16 too, and then flushed into
-// float32. Weights and values are scaled so that such a run's sum stays below 2^15.
+// float32.
 #extension GL_GOOGLE_include_directive : require
 #extension GL_KHR_shader_subgroup_shuffle : require
 #extension GL_KHR_shader_subgroup_vote : require
 #include "words.glsl"
 #include "common.glsl"
 #include "attention.glsl"
-
-// Neighbouring threads that read the same keys halve the time of a load from shared memory on NVIDIA's cards.
-layout(constant_id = 9) const uint LANE_STRIDE = 2;
-
-// A weight is at most 2^MOST_WEIGHT. When the reference rises, it puts the highest near 2^RISEN_WEIGHT.
-const uint MOST_KEYS = 64; // in a tile
-#ifdef HALVES
-const float MOST_WEIGHT = 5, RISEN_WEIGHT = 2, VALUE_SCALE = exp2(-MOST_WEIGHT) / MOST_KEYS;
-#else
-const float MOST_WEIGHT = HEADROOM, RISEN_WEIGHT = PEAK, VALUE_SCALE = 1;
-#endif
+#include "attention_pairs.glsl"
 
 // A lane has HEAD_CHUNKS words of two values: every fourth chunk whole, then a word of each chunk that is left.
 const uint WHOLE = HEAD_CHUNKS / 4, LEFT = HEAD_CHUNKS % 4;

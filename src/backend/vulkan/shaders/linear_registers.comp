@@ -24,14 +24,17 @@ const uint RUN_STEPS = 2;
 #else
 const uint RUN_STEPS = 1;
 #endif
-const uint QUADS = 4, SLAB_STEPS = SLAB_CHUNKS / PIECES;
+const uint WORDS = 16, SLAB_STEPS = SLAB_CHUNKS / PIECES;
 const uint DOWN = TILE_ROWS / PART_ROWS, ACROSS = TILE_COLUMNS / 8, APART = THREADS / PIECES;
 const uint ROW_LOADS = TILE_ROWS / APART, COLUMN_LOADS = TILE_COLUMNS / APART;
 
-// [stage, quad of the depth, row or column]. The gaps keep neighbouring threads in different banks.
-const uint ROWS_STRIDE = TILE_ROWS + 2, COLUMNS_STRIDE = TILE_COLUMNS + TILE_COLUMNS / 8 + 2;
-shared uvec4 staged_rows[2 * QUADS * ROWS_STRIDE];
-shared uvec4 staged_columns[2 * QUADS * COLUMNS_STRIDE];
+// [stage, word of the depth, quad of rows or columns]. With quads along the depth, NVIDIA's compiler would finish
+// one sum after another, and read every factor from the registers anew. The first quads of all parts' columns come
+// before the second ones. The gaps keep neighbouring threads in different banks.
+const uint GAP = 8 / PIECES, ROWS_STRIDE = TILE_ROWS / 4 + GAP, COLUMNS_STRIDE = TILE_COLUMNS / 4 + GAP;
+const uint SECOND_QUADS = ACROSS + GAP / 2;
+shared uvec4 staged_rows[2 * WORDS * ROWS_STRIDE];
+shared uvec4 staged_columns[2 * WORDS * COLUMNS_STRIDE];
 
 Packed next_rows[ROW_LOADS], next_columns[COLUMN_LOADS];
 float sums[PART_ROWS][8];
@@ -54,20 +57,24 @@ void fetch(uint step, uint tile_row, uint tile_column) {
 #endif
 }
 
-// The rows' words are swapped in pairs, which puts the two factors of a product in different banks of registers.
+uint word_of(Packed piece, uint i) {
 #ifdef FLOATS
-#define STAGE(staged, at, stride, piece, order) \
-    staged[at] = floatBitsToUint(unpack(piece).low.order), staged[(at) + (stride)] = floatBitsToUint(unpack(piece).high.order)
+    return floatBitsToUint(i < 4 ? unpack(piece).low[i % 4] : unpack(piece).high[i % 4]);
 #else
-#define STAGE(staged, at, stride, piece, order) staged[at] = piece.first.order
+    return piece.first[i];
 #endif
+}
 
+// The pieces' words are interleaved, alike for both operands.
 void stage(uint into) {
-    const uint thread = gl_LocalInvocationIndex, quad = into * QUADS + thread % PIECES * (QUADS / PIECES), first = thread / PIECES;
-    UNROLL for (uint i = 0; i < ROW_LOADS; i++)
-        STAGE(staged_rows, quad * ROWS_STRIDE + first + i * APART, ROWS_STRIDE, next_rows[i], yxwz);
-    UNROLL for (uint i = 0; i < COLUMN_LOADS; i++)
-        STAGE(staged_columns, quad * COLUMNS_STRIDE + first + first / 8 + i * (APART + APART / 8), COLUMNS_STRIDE, next_columns[i], xyzw);
+    const uint thread = gl_LocalInvocationIndex, first = thread / PIECES, column_quad = first / 8 + first / 4 % 2 * SECOND_QUADS;
+    UNROLL for (uint w = 0; w < WORDS / PIECES; w++) {
+        const uint word = into * WORDS + w * PIECES + thread % PIECES;
+        UNROLL for (uint i = 0; i < ROW_LOADS; i++)
+            staged_rows[word * ROWS_STRIDE + first / 4 + i * APART / 4][first % 4] = word_of(next_rows[i], w);
+        UNROLL for (uint i = 0; i < COLUMN_LOADS; i++)
+            staged_columns[word * COLUMNS_STRIDE + column_quad + i * APART / 8][first % 4] = word_of(next_columns[i], w);
+    }
 #ifdef BYTES
     if (thread < TILE_ROWS)
         staged_scales[into * TILE_ROWS + thread] = next_scale;
@@ -75,27 +82,37 @@ void stage(uint into) {
 }
 
 #if defined(HALVES)
-f16vec2 runs[PART_ROWS][8];
+uint runs[PART_ROWS][8];
 
-void add(uint r, uint c, uint a, uint b, bool starts) {
-    runs[r][c] = starts ? unpackFloat2x16(a) * unpackFloat2x16(b) : fma(unpackFloat2x16(a), unpackFloat2x16(b), runs[r][c]);
+void start_run(uint r, uint c) {
+    runs[r][c] = 0;
+}
+
+void add(uint r, uint c, uint a, uint b) {
+    runs[r][c] = add_products(a, b, runs[r][c]);
 }
 
 void flush(uint r, uint c, uint staged_row) {
-    sums[r][c] += float(runs[r][c].x + runs[r][c].y);
+    sums[r][c] += sum_of_both(runs[r][c]);
 }
 #elif defined(BYTES)
 int runs[PART_ROWS][8];
 
-void add(uint r, uint c, uint a, uint b, bool starts) {
-    runs[r][c] = add_products(a, b, starts ? floatBitsToInt(INTEGER_BASE) : runs[r][c]);
+void start_run(uint r, uint c) {
+    runs[r][c] = floatBitsToInt(INTEGER_BASE);
+}
+
+void add(uint r, uint c, uint a, uint b) {
+    runs[r][c] = add_products(a, b, runs[r][c]);
 }
 
 void flush(uint r, uint c, uint staged_row) {
     sums[r][c] = fma(float_of_based(runs[r][c]), staged_scales[staged_row], sums[r][c]);
 }
 #else
-void add(uint r, uint c, uint a, uint b, bool starts) {
+void start_run(uint r, uint c) {}
+
+void add(uint r, uint c, uint a, uint b) {
 #ifdef MIXED
     sums[r][c] = add_products(a, b, sums[r][c]);
 #else
@@ -106,18 +123,25 @@ void add(uint r, uint c, uint a, uint b, bool starts) {
 void flush(uint r, uint c, uint staged_row) {}
 #endif
 
-void multiply(uint side, uint down, uint across, bool starts) {
-    UNROLL for (uint quad = 0; quad < QUADS; quad++) {
-        const uint at = side * QUADS + quad;
-        uvec4 a[PART_ROWS];
-        UNROLL for (uint r = 0; r < PART_ROWS; r++)
-            a[r] = staged_rows[at * ROWS_STRIDE + r * DOWN + down];
-        UNROLL for (uint c = 0; c < 8; c++) {
-            const uvec4 b = staged_columns[at * COLUMNS_STRIDE + 9 * across + c];
-            UNROLL for (uint k = 0; k < 4; k++)
-                UNROLL for (uint r = 0; r < PART_ROWS; r++)
-                    add(r, c, a[r][k ^ 1], b[k], starts && quad == 0 && k == 0);
-        }
+#define FOR_EACH_SUM UNROLL for (uint r = 0; r < PART_ROWS; r++) UNROLL for (uint c = 0; c < 8; c++)
+
+uint row_in_tile(uint r, uint down) {
+    return 4 * (r / 4 * DOWN + down) + r % 4;
+}
+
+// Two rows at a time, since NVIDIA's cards send every other instruction to a second pipe.
+void multiply(uint side, uint down, uint across) {
+    UNROLL for (uint w = 0; w < WORDS; w++) {
+        const uint word = side * WORDS + w;
+        uvec4 a[PART_ROWS / 4], b[2];
+        UNROLL for (uint i = 0; i < PART_ROWS / 4; i++)
+            a[i] = staged_rows[word * ROWS_STRIDE + i * DOWN + down];
+        UNROLL for (uint i = 0; i < 2; i++)
+            b[i] = staged_columns[word * COLUMNS_STRIDE + i * SECOND_QUADS + across];
+        UNROLL for (uint first = 0; first < PART_ROWS; first += 2)
+            UNROLL for (uint c = 0; c < 8; c++)
+                UNROLL for (uint i = 0; i < 2; i++)
+                    add(first + i, c, a[first / 4][first % 4 + i], b[c / 4][c % 4]);
     }
 }
 
@@ -129,23 +153,20 @@ void main() {
     const uint across = thread / 32 % (ACROSS / 8) * 8 + thread / 4 % 4 * 2 + thread % 2;
     const uint down = thread / (4 * ACROSS) * 4 + thread / 16 % 2 * 2 + thread / 2 % 2;
 
-    UNROLL for (uint r = 0; r < PART_ROWS; r++)
-        UNROLL for (uint c = 0; c < 8; c++)
-            sums[r][c] = 0;
+    FOR_EACH_SUM sums[r][c] = 0;
 
     const uint steps = slabs * SLAB_STEPS / INPUT_SLABS;
     fetch(0, tile_row, tile_column);
     [[dont_unroll]] for (uint run = 0; run < steps; run += RUN_STEPS) {
+        FOR_EACH_SUM start_run(r, c);
         UNROLL for (uint i = 0; i < RUN_STEPS; i++) {
             const uint side = RUN_STEPS == 2 ? i : run % 2;
             stage(side);
             barrier();
             fetch(min(run + i + 1, steps - 1), tile_row, tile_column);
-            multiply(side, down, across, i == 0);
+            multiply(side, down, across);
         }
-        UNROLL for (uint r = 0; r < PART_ROWS; r++)
-            UNROLL for (uint c = 0; c < 8; c++)
-                flush(r, c, run % 2 * TILE_ROWS + r * DOWN + down);
+        FOR_EACH_SUM flush(r, c, run % 2 * TILE_ROWS + row_in_tile(r, down));
     }
 
     const uint column = tile_column + 8 * across;
@@ -153,11 +174,11 @@ void main() {
     UNROLL for (uint first = 0; first < PART_ROWS; first += 4) {
         Chunk extras[4];
         UNROLL for (uint i = 0; i < 4; i++)
-            extras[i] = fetch_extra(tile_row + (first + i) * DOWN + down, column);
+            extras[i] = fetch_extra(tile_row + row_in_tile(first + i, down), column);
         UNROLL for (uint i = 0; i < 4; i++) {
             const uint r = first + i;
             const Chunk own = Chunk(vec4(sums[r][0], sums[r][1], sums[r][2], sums[r][3]), vec4(sums[r][4], sums[r][5], sums[r][6], sums[r][7]));
-            finish(tile_row + r * DOWN + down, column, affine, own, extras[i]);
+            finish(tile_row + row_in_tile(r, down), column, affine, own, extras[i]);
         }
     }
 }

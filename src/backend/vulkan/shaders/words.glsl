@@ -13,6 +13,17 @@
 #extension GL_EXT_spirv_intrinsics : require
 #endif
 
+#ifdef HALVES
+uint add_products(uint a, uint b, uint sums) {
+    return packFloat2x16(fma(unpackFloat2x16(a), unpackFloat2x16(b), unpackFloat2x16(sums)));
+}
+
+float sum_of_both(uint sums) {
+    const f16vec2 pair = unpackFloat2x16(sums);
+    return unpackHalf2x16(packFloat2x16(pair + pair.yx)).x;
+}
+#endif
+
 #ifdef MIXED
 spirv_instruction(extensions = ["SPV_VALVE_mixed_float_dot_product"], capabilities = [6912], id = 6916)
 float mixed_dot(f16vec2 a, f16vec2 b, float sum);
