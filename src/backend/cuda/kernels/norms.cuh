@@ -3,21 +3,27 @@
 
 #include "rows.cuh"
 
-// Each row's sum over the block. `parts` serves one call.
-DEVICE float row_sum(float x, float (&parts)[32][CORE]) {
-    const uint32_t row = threadIdx.x % 32 / 4;
-    x = quad_sum(x);
-    if (threadIdx.x % 4 == 0)
-        parts[threadIdx.x / 32][row] = x;
-    __syncthreads();
-    x = 0;
-    for (uint32_t warp = threadIdx.x % 4; warp < blockDim.x / 32; warp += 4)
-        x += parts[warp][row];
-    return quad_sum(x);
-}
+// One sum of each row over the block's warps. It is cleared ahead, so that reading it needs no loop.
+struct RowSums {
+    float4 parts[CORE][FV_CUDA_ROW_THREADS / 32 / 4 + 1];
+
+    DEVICE void clear() {
+        for (uint32_t warp = blockDim.x / 32 + threadIdx.x % 4;
+             threadIdx.x < 32 && warp < FV_CUDA_ROW_THREADS / 32; warp += 4)
+            reinterpret_cast<float *>(parts[threadIdx.x / 4])[warp] = 0;
+    }
+
+    DEVICE float of(float x) {
+        float4 *own = parts[threadIdx.x % 32 / 4];
+        reinterpret_cast<float *>(own)[threadIdx.x / 32] = quad_sum(x);
+        __syncthreads();
+        const float4 all = own[threadIdx.x % 4] + own[4 + threadIdx.x % 4];
+        return quad_sum((all.x + all.y) + (all.z + all.w));
+    }
+};
 
 using KeptValues = float4[FV_CUDA_NORM_WARP_COLUMNS / WARP_COLUMNS];
-using NormSums = float[2][32][CORE];
+using NormSums = RowSums[2];
 
 // blockIdx.y is the span within the output's row. With KEEP, the span is whole chunks and fits the registers,
 // and its constants shared memory, and there is no activation; otherwise it is read three times. With PLAIN
@@ -28,9 +34,12 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
     const RowPlace own;
     const size_t start = (size_t(min(own.row, a.on.rows - 1)) * gridDim.y + blockIdx.y) * a.span;
     const float *affine = pointer<const float>(a.on.constants);
+    const float per_span = 1.0f / a.span;
+    NormSums &sums;
     KeptValues before;
 
-    DEVICE Norm(const fv_cuda_norm &a, uint32_t shared_offset = 0) : a(a) {
+    DEVICE Norm(const fv_cuda_norm &a, NormSums &sums, uint32_t shared_offset = 0) : a(a), sums(sums) {
+        UNROLL for (RowSums &each : sums) each.clear();
         if (!KEEP)
             return;
         float *staged = reinterpret_cast<float *>(shared_memory) + shared_offset;
@@ -47,7 +56,7 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
     DEVICE void load(KeptValues &kept) {
         UNROLL for (int i = 0; i < KEPT; i++) {
             const uint32_t column = own.first_column + i * own.stride;
-            kept[i] = column < a.span ? load_four(input() + column) : float4{};
+            kept[i] = load_if(column < a.span, input() + column, {});
             if (!PLAIN)
                 before[i] =
                     load_if(combines() && column < a.span && own.row < a.on.rows, floats() + column, {});
@@ -55,14 +64,11 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
     }
 
     // Leaves its results in `kept` too.
-    DEVICE void run(KeptValues &kept, NormSums &parts) const {
+    DEVICE void run(KeptValues &kept) const {
         UNROLL for (int i = 0; !PLAIN && i < KEPT; i++) kept[i] = clamp(kept[i], a.input_clamp);
         const uint32_t padded_span = (a.span + CORE - 1) / CORE * CORE;
         const auto for_each = [&](auto visit) {
-            UNROLL for (int i = 0; i < KEPT; i++) {
-                if (own.first_column + i * own.stride < a.span)
-                    visit(own.first_column + i * own.stride, kept[i], i);
-            }
+            UNROLL for (int i = 0; i < KEPT; i++) visit(own.first_column + i * own.stride, kept[i], i);
             ROLLED for (uint32_t column = own.first_column; !KEEP && column < padded_span;
                         column += own.stride)
                 visit(column, clamp(load_dense(input(), column, a.span), a.input_clamp), 0);
@@ -70,27 +76,29 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
 
         float sum = 0, square_sum = 0;
         for_each([&](uint32_t column, float4 x, int) {
-            const auto inside = [&](float value, int i) { return KEEP || column + i < a.span ? value : 0; };
+            const auto inside = [&](float value, int i) { return column + !KEEP * i < a.span ? value : 0; };
             sum += (inside(x.x, 0) + inside(x.y, 1)) + (inside(x.z, 2) + inside(x.w, 3));
         });
         await_copies<0>();
         const bool normalises = PLAIN || !a.affine_only, to_floats = !PLAIN && a.to_floats;
-        const float mean = a.rms || !normalises ? 0 : row_sum(sum, parts[0]) / a.span;
+        const float mean = a.rms || !normalises ? 0 : sums[0].of(sum) * per_span;
         for_each([&](uint32_t column, float4 x, int) {
-            const auto square = [&](float value, int i) {
-                return KEEP || column + i < a.span ? (value - mean) * (value - mean) : 0;
+            const auto apart = [&](float value, int i) {
+                return column + !KEEP * i < a.span ? value - mean : 0;
             };
-            square_sum += (square(x.x, 0) + square(x.y, 1)) + (square(x.z, 2) + square(x.w, 3));
+            x = {apart(x.x, 0), apart(x.y, 1), apart(x.z, 2), apart(x.w, 3)};
+            square_sum += dot(x, x, 0);
         });
-        square_sum = row_sum(square_sum, parts[1]); // its barrier also makes the constants visible
-        const float scale = normalises ? rsqrtf(square_sum / a.span + a.epsilon) : 1;
+        square_sum = sums[1].of(square_sum); // its barrier also makes the constants visible
+        const float scale = normalises ? rsqrtf(square_sum * per_span + a.epsilon) : 1;
         if (!KEEP && to_floats && own.row >= a.on.rows)
             return;
 
         Value *operand = pointer<Value>(a.on.output);
         for_each([&](uint32_t column, float4 x, int i) {
             x = {(x.x - mean) * scale, (x.y - mean) * scale, (x.z - mean) * scale, (x.w - mean) * scale};
-            x = Affine(affine, column)(x);
+            const bool exists = !KEEP || column < a.span;
+            x = Affine(affine, exists ? column : 0)(x);
             if (!KEEP && a.activation.kind)
                 x = activate<float>(a.activation, x);
             if (!PLAIN)
@@ -101,10 +109,11 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
             }
             kept[i] = x;
             if (!to_floats)
-                store(operand + operand_index(own.row, blockIdx.y * padded_span + column, a.on.padded_rows),
-                      x);
+                store_if(
+                    exists,
+                    operand + operand_index(own.row, blockIdx.y * padded_span + column, a.on.padded_rows), x);
             else if (KEEP)
-                store_if(own.row < a.on.rows, floats() + column, x);
+                store_if(exists && own.row < a.on.rows, floats() + column, x);
             else
                 store_dense(floats(), column, a.span, x);
         });
@@ -116,21 +125,21 @@ template <class Value, bool KEEP, bool PLAIN> struct Norm {
 
 template <class Value, bool KEEP, bool PLAIN> DEVICE void normalise(const fv_cuda_norm &a) {
     __shared__ NormSums parts;
-    Norm<Value, KEEP, PLAIN> norm(a);
+    Norm<Value, KEEP, PLAIN> norm(a, parts);
     await_previous_step();
     KeptValues kept;
     norm.load(kept);
-    norm.run(kept, parts);
+    norm.run(kept);
 }
 
 DEVICE void normalise_twice(const fv_cuda_two_norms &a) {
     __shared__ NormSums parts[2];
-    Norm<half, true, false> first(a.first), second(a.second, 2 * a.first.span);
+    Norm<half, true, false> first(a.first, parts[0]), second(a.second, parts[1], 2 * a.first.span);
     await_previous_step();
     KeptValues kept;
     first.load(kept);
-    first.run(kept, parts[0]);
-    second.run(kept, parts[1]);
+    first.run(kept);
+    second.run(kept);
 }
 
 // A warp makes one head of queries, keys or values. Without KEEP it reads the head twice, a value at a time.
