@@ -54,8 +54,11 @@ static fv_cuda_style style_of(const fv_cuda_gpu *gpu, const fv_step *step) {
 static const char *epilogue_of(const fv_step *step, const fv_buffer *output, fv_cuda_style style) {
     if (step->linear.gated)
         return style == FV_CUDA_WGMMA && !fv_linear_clamps(&step->linear) ? "gated" : "clamped";
+    const fv_activation curve = step->linear.activation;
+    const bool is_cubic =
+        curve == FV_ACTIVATION_GELU_TANH || curve == FV_ACTIVATION_GELU_QUICK || curve == FV_ACTIVATION_SILU;
     if (output->kind == FV_BUFFER_OPERAND)
-        return "operand";
+        return style == FV_CUDA_WGMMA && is_cubic ? "cubic" : "operand";
     return output->kind == FV_BUFFER_HEADS ? "heads" : "floats";
 }
 

@@ -128,6 +128,11 @@ DEVICE float quick_exp2(float x) {
     return x;
 }
 
+DEVICE float quick_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
 DEVICE float quick_inverse(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;

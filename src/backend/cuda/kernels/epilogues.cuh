@@ -12,17 +12,20 @@ template <class Value> DEVICE float activate(const fv_cuda_activation &a, float 
     if (sizeof(Value) == sizeof(float) && a.kind == ACTIVATION_GELU_ERF)
         return x * normcdff(x) * 2 * a.half_factor;
     const float square = fminf(x * x, CURVE_LIMIT);
-    float bend = fmaf(x, fmaf(fmaf(a.curve[2], square, a.curve[1]), square, a.curve[0]), a.curve[3]);
-    if (sizeof(Value) == sizeof(float))
-        bend = tanhf(bend);
-    else
-        asm("tanh.approx.f32 %0, %0;" : "+f"(bend));
-    return x * fmaf(bend, a.half_factor, a.half_factor);
+    const float bend = fmaf(x, fmaf(fmaf(a.curve[2], square, a.curve[1]), square, a.curve[0]), a.curve[3]);
+    return x * fmaf(sizeof(Value) == sizeof(float) ? tanhf(bend) : quick_tanh(bend), a.half_factor,
+                    a.half_factor);
 }
 
 template <class Value> DEVICE float4 activate(const fv_cuda_activation &a, float4 x) {
     return {activate<Value>(a, x.x), activate<Value>(a, x.y), activate<Value>(a, x.z),
             activate<Value>(a, x.w)};
+}
+
+// For a curve that is only x * (c0 + c1 * x^2), which needs no limit.
+DEVICE float activate_cubic(const fv_cuda_activation &a, float x) {
+    const float half_x = x * a.half_factor;
+    return fmaf(half_x, quick_tanh(x * fmaf(a.curve[1], x * x, a.curve[0])), half_x);
 }
 
 // RoPE on two pairs of neighbours. `t` holds each pair's cosine and sine.
@@ -76,16 +79,25 @@ struct fetches_nothing {
     template <class R> static DEVICE void fetch(const fv_cuda_linear &, R, uint32_t, float4 *) {}
 };
 
-template <class Value, bool> struct to_operand : fetches_nothing {
+template <class Value, bool CUBIC> struct activated : fetches_nothing {
+    static DEVICE float4 of(const fv_cuda_activation &a, float4 x) {
+        if (!CUBIC)
+            return activate<Value>(a, x);
+        return {activate_cubic(a, x.x), activate_cubic(a, x.y), activate_cubic(a, x.z),
+                activate_cubic(a, x.w)};
+    }
+
     template <class R>
     static DEVICE void finish(const fv_cuda_linear &a, R rows, uint32_t column, const float4 *y,
                               const float4 *) {
         const int left = rows.left(a.on.padded_rows, column < a.on.columns);
         Value *to = pointer<Value>(a.on.output) + operand_index(rows.first, column, a.on.padded_rows);
         UNROLL for (int i = 0; i < R::COUNT; i++)
-            store_if(R::offset(i) < left, to + R::offset(i) * SLAB, activate<Value>(a.activation, y[i]));
+            store_if(R::offset(i) < left, to + R::offset(i) * SLAB, of(a.activation, y[i]));
     }
 };
+template <class Value, bool> using to_operand = activated<Value, false>;
+template <class Value, bool> using to_cubic = activated<Value, true>;
 
 // A gate and its value are neighbours.
 template <class Value, bool CLAMPS> struct gate : fetches_nothing {

@@ -42,7 +42,8 @@ FV_CUDA_EPILOGUES(PLAIN_LINEAR, clamped, float)
     KERNEL((groups + 1) * GROUP_THREADS, 1) linear_##epilogue##_##groups##_##blocks##_##columns(ARGUMENTS(linear)) { \
         HopperProduct<to_##epilogue<half, true>, groups, blocks, columns>{a}.run(); \
     }
-#define TILE(...) FV_CUDA_EPILOGUES(LINEAR, gated, __VA_ARGS__)
+// Only here is the activation a large enough part of the time to need a cubic curve of its own.
+#define TILE(...) FV_CUDA_EPILOGUES(LINEAR, gated, __VA_ARGS__) LINEAR(cubic, __VA_ARGS__)
 FV_CUDA_HOPPER_TILES(TILE)
 #define CLAMPED_TILE(...) LINEAR(clamped, __VA_ARGS__)
 FV_CUDA_CLAMPED_TILES(CLAMPED_TILE)
