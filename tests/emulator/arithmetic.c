@@ -224,6 +224,10 @@ void exchange(const step *s) {
         load_matrices(s);
         return;
     }
+    if (in->operation == ELECT) { /* any lane may be the one */
+        *operand(s, 1) = (lanes){.u[LANES - 1] = 1};
+        return;
+    }
     lanes result;
     if (in->operation == VOTE) {
         int ayes = 0;

@@ -263,6 +263,7 @@ static bool execute(const step *s, block *b, warp *w) {
     case SHUFFLE_XOR:
     case SHUFFLE:
     case VOTE:
+    case ELECT:
     case LOAD_MATRICES: exchange(s); break;
     case MMA:
     case WGMMA: multiply_matrices(s); break;

@@ -41,6 +41,7 @@ static const struct { const char *name; operation operation; int detail; } opcod
     {"mbarrier.arrive.shared", MBARRIER_ARRIVE, false}, {"mbarrier.arrive.expect_tx.shared", MBARRIER_ARRIVE, true},
     {"bar.sync", BARRIER, true}, {"bar.arrive", BARRIER, false}, {"bar.warp.sync", SYNC_WARP, 0},
     {"shfl.sync.bfly", SHUFFLE_XOR, 0}, {"shfl.sync.idx", SHUFFLE, 0}, {"vote.sync.all", VOTE, true}, {"vote.sync.any", VOTE, false},
+    {"elect.sync", ELECT, 0},
     {"ldmatrix.sync.aligned.m8n8.x4.shared", LOAD_MATRICES, false}, {"ldmatrix.sync.aligned.m8n8.x4.trans.shared", LOAD_MATRICES, true},
     {"mma.sync.aligned.m16n8k8.row.col", MMA, 8}, {"mma.sync.aligned.m16n8k16.row.col", MMA, 16},
     {"wgmma.mma_async.sync.aligned", WGMMA, 0}, {"wgmma.fence.sync.aligned", SYNC_WARP, 0},

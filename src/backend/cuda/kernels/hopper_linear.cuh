@@ -1,7 +1,8 @@
 // Products on Hopper. Blocks are persistent and walk the tiles, so that the next tile's operands arrive
-// during one's epilogue. Small tiles are bound by shared memory. Multicast, more producer warps, fetching the
-// next step's weights or the residual into L2, atomic sums into the residual, ping-pong tiles, and a counter
-// of finished blocks in place of the wait for the kernel before, all gave no clear gain.
+// during one's epilogue. Small tiles are bound by the 64 bytes that a multiprocessor receives in a cycle, and
+// large ones by power: with ping-pong tiles, which hide the epilogue, the clock falls by as much. Multicast,
+// fetching the next step's weights or the residual into L2, atomic sums into the residual, and a counter of
+// finished blocks in place of the wait for the kernel before, all gave no clear gain either.
 #pragma once
 
 #include "hopper_operands.cuh"
@@ -26,30 +27,37 @@ template <class Epilogue, int GROUPS, int BLOCKS, int COLUMNS> struct HopperProd
 
     // In a single wave all blocks read a weight at about the same time, and never again. It should then not
     // push the activations out of L2.
-    DEVICE void begin_stage(const Stages &ring, uint32_t column, uint32_t slab) const {
+    template <bool ONCE> DEVICE void begin_stage(const Stages &ring, fv_cuda_address weights) const {
         ring.begin_filling(SLAB_BYTES);
-        const fv_cuda_address from = a.weights + (size_t(slab) * a.weight_rows + column) * ROW_BYTES;
-        if (a.tiles <= gridDim.x)
-            ring.copy_once(ROWS * ROW_BYTES, from, COLUMNS * ROW_BYTES);
+        if (ONCE)
+            ring.copy_once(ROWS * ROW_BYTES, weights, COLUMNS * ROW_BYTES);
         else
-            ring.copy(ROWS * ROW_BYTES, from, COLUMNS * ROW_BYTES);
+            ring.copy(ROWS * ROW_BYTES, weights, COLUMNS * ROW_BYTES);
     }
 
-    // The first weights need not wait for the step before. More of them would hold up the first inputs.
-    DEVICE void produce() const {
-        int begun = 0;
-        for (Stages ring; begun < min(a.slabs, EARLY_STAGES); ring.advance())
-            begin_stage(ring, first_column(blockIdx.x), begun++);
+    // The first weights need not wait for the step before. More of them would hold up the first inputs. The
+    // last loop sets the pace of small tiles, so it is kept short.
+    template <bool ONCE> DEVICE void produce() const {
+        const uint32_t weights_step = a.weight_rows * ROW_BYTES, input_step = a.input_rows * ROW_BYTES;
         if (a.accumulate)
             asm volatile("prefetch.tensormap [%0];" ::"l"(a.residual));
-        await_previous_step();
         Stages ring;
         for (uint32_t tile = blockIdx.x; tile < a.tiles; tile += gridDim.x) {
             const uint32_t row = first_row(tile), column = first_column(tile);
-            ROLLED for (uint32_t slab = 0; slab < a.slabs; slab++, ring.advance()) {
-                if (--begun < 0)
-                    begin_stage(ring, column, slab);
-                ring.copy(0, a.on.input + (size_t(slab) * a.input_rows + row) * ROW_BYTES, ROWS * ROW_BYTES);
+            fv_cuda_address weights = a.weights + size_t(column) * ROW_BYTES;
+            fv_cuda_address input = a.on.input + size_t(row) * ROW_BYTES;
+            const uint32_t early = tile == blockIdx.x ? min(a.slabs, EARLY_STAGES) : 0;
+            Stages ahead = ring;
+            ROLLED for (uint32_t slab = 0; slab < early; slab++, ahead.advance(), weights += weights_step)
+                begin_stage<ONCE>(ahead, weights);
+            await_previous_step();
+            ROLLED for (uint32_t slab = 0; slab < early; slab++, ring.advance(), input += input_step)
+                ring.copy(0, input, ROWS * ROW_BYTES);
+            ROLLED for (uint32_t left = a.slabs - early; left; left--, ring.advance()) {
+                begin_stage<ONCE>(ring, weights);
+                ring.copy(0, input, ROWS * ROW_BYTES);
+                weights += weights_step;
+                input += input_step;
             }
             if constexpr (Operand::EXISTS)
                 produce_operand<ROWS>(Operand{a, row, column}, ring);
@@ -57,6 +65,7 @@ template <class Epilogue, int GROUPS, int BLOCKS, int COLUMNS> struct HopperProd
     }
 
     DEVICE void sum_slabs(Stages &ring, int group, Sums &sums) const {
+        ring.make_uniform();
         ROLLED for (uint32_t slab = 0; slab < a.slabs; slab++, ring.advance()) {
             ring.await_filled();
             wgmma_fence();
@@ -152,6 +161,7 @@ template <class Epilogue, int GROUPS, int BLOCKS, int COLUMNS> struct HopperProd
     }
 
     DEVICE void run() const {
-        specialise_warps<Stages, GROUPS>([&] { produce(); }, [&](int group) { consume(group); });
+        specialise_warps<Stages, GROUPS>([&] { a.tiles <= gridDim.x ? produce<true>() : produce<false>(); },
+                                         [&](int group) { consume(group); });
     }
 };

@@ -69,6 +69,10 @@ struct Ring {
         }
     }
 
+    // Tells the compiler that the warp agrees on it. wgmma's descriptors then need no conversion, which would
+    // take longer than a small tile's products.
+    DEVICE void make_uniform() { stage = __shfl_sync(ALL_LANES, stage, 0); }
+
     // The producer waits for room, then copies exactly `bytes`.
     DEVICE void begin_filling(uint32_t bytes = STAGE_BYTES) const {
         await(emptied(stage), phase ^ 1);
@@ -112,6 +116,13 @@ struct Ring {
     }
 };
 
+// One thread of the warp. Unlike a test of threadIdx, the compiler knows that it is only one.
+DEVICE bool is_elected() {
+    int elected;
+    asm volatile("{.reg .pred p; elect.sync _|p, 0xffffffff; selp.s32 %0, 1, 0, p;}" : "=r"(elected));
+    return elected;
+}
+
 // The block's last warpgroup produces, with one thread, and the others consume.
 template <class Stages, int GROUPS, class Produce, class Consume>
 DEVICE void specialise_warps(Produce produce, Consume consume) {
@@ -121,7 +132,7 @@ DEVICE void specialise_warps(Produce produce, Consume consume) {
     if (group == GROUPS) {
         if (GROUPS > 1)
             asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(GROUPS == 2 ? 24 : 32));
-        if (threadIdx.x % GROUP_THREADS == 0)
+        if (__shfl_sync(ALL_LANES, threadIdx.x % GROUP_THREADS / 32, 0) == 0 && is_elected())
             produce();
     } else {
         if (GROUPS > 1)

@@ -8,8 +8,10 @@ DEVICE uint64_t descriptor(uint32_t address, uint32_t depth_stride, uint32_t sid
     return uint64_t(side_stride >> 4) << 32 | (address >> 4 | depth_stride >> 4 << 16);
 }
 
+// No carry leaves the address's field, and a sum of 64 bits would keep the descriptor out of uniform
+// registers.
 DEVICE uint64_t moved(uint64_t description, uint32_t bytes) {
-    return description + (bytes >> 4);
+    return description >> 32 << 32 | (uint32_t(description) + (bytes >> 4));
 }
 
 DEVICE void wgmma_fence() {
