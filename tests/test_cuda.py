@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import transformers
+from PIL import Image
 
 from support import checkpoints, commands, cuda, measure, photos, vulkan
 
@@ -102,6 +103,35 @@ def test_slices_of_streamed_weights_give_the_resident_bytes(build, tmp_path, tie
     assert need <= 4 * 192 * 4096 * 2 / 2**20  # what the hidden rows alone would take whole
     sliced = encode(build, model, [(800, 224)], *flags, "--vram-budget", need)[0]
     assert same_bytes(sliced, encode(build, model, [(800, 224)], *flags)[0])
+
+
+@pytest.mark.parametrize("tier", [2, 3])
+def test_a_size_that_repeats_is_replayed_with_the_same_bytes(build, tmp_path, tier):
+    """A size is recorded when it comes twice in a row. Both have the same rows and tiles."""
+    model = saved(tmp_path / "model", heads=1, head_size=64, feed_forward=64)
+    flat, upright = (96, 64), (64, 96)
+    sizes = [flat, flat, flat, upright, flat, upright, upright, upright]
+    noise = np.random.default_rng(0)
+    for index, size in enumerate(sizes):
+        Image.fromarray(noise.integers(0, 256, (*size[::-1], 3), np.uint8)).save(f"{index}.png")
+
+    def rows(order, folder):
+        flags = ["-m", model, "-o", f"{folder}/", "--cuda-tier", tier, "--max-tokens", 6, "--batch-tokens", 1]
+        variables = cuda.device().environment | {"EMULATOR_GRAPHS": "1"}
+        pictures = [f"{index}.png" for index in order]
+        done = commands.run(build / "fovea", "encode", *cuda.FLAGS, *flags, *pictures, env=variables)
+        assert done.returncode == 0, done.stderr
+        return [np.load(f"{folder}/{index}.npy") for index in range(len(sizes))], done.stderr.count("a graph")
+
+    repeated, replays = rows(range(len(sizes)), "repeated")
+    alternating, none = rows([0, 3, 1, 5, 2, 6, 4, 7], "alternating")
+    # The first recording is of no use when the second pair comes, so it stays, and serves the third.
+    paired, later = rows([0, 1, 3, 5, 2, 4, 6, 7], "paired")
+    assert same_bytes(repeated, alternating)
+    assert same_bytes(paired, alternating)
+    if cuda.device().emulated:
+        records = tier < 3 or cuda.toolkit_version() >= 13
+        assert (replays, none, later) == ((3, 0, 2) if records else (0, 0, 0))
 
 
 @needs_a_card

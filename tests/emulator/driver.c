@@ -386,22 +386,108 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
     return threads > k->most_threads ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
 }
 
+static CUresult describe(const CUDA_KERNEL_NODE_PARAMS *given, launch *made) {
+    const kernel *k = (const kernel *)given->func;
+    if (!k || given->extra || !given->gridDimX || !given->gridDimY || given->gridDimY > UINT16_MAX ||
+        !given->blockDimX || given->blockDimX % LANES || (int)given->blockDimX > k->most_threads ||
+        (int)given->sharedMemBytes > k->most_dynamic_bytes ||
+        (size_t)k->parameter_bytes > sizeof made->parameters)
+        return CUDA_ERROR_INVALID_VALUE;
+    *made = (launch){.kernel = k,
+                     .blocks_x = given->gridDimX,
+                     .blocks_y = given->gridDimY,
+                     .threads = given->blockDimX,
+                     .dynamic_bytes = given->sharedMemBytes,
+                     .multiprocessors = (unsigned)attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)};
+    memcpy(made->parameters, given->kernelParams[0], (size_t)k->parameter_bytes);
+    return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
                           void **extra) {
-    const kernel *k = (const kernel *)function;
-    work given = {.launch = {k,
-                             config->gridDimX,
-                             config->gridDimY,
-                             config->blockDimX,
-                             config->sharedMemBytes,
-                             (unsigned)attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                             {0}}};
-    if (!k || extra || !config->gridDimX || !config->gridDimY || config->gridDimY > UINT16_MAX ||
-        !config->blockDimX || config->blockDimX % LANES || (int)config->blockDimX > k->most_threads ||
-        (int)config->sharedMemBytes > k->most_dynamic_bytes ||
-        (size_t)k->parameter_bytes > sizeof given.launch.parameters)
-        return CUDA_ERROR_INVALID_VALUE;
-    memcpy(given.launch.parameters, parameters[0], (size_t)k->parameter_bytes);
+    const CUDA_KERNEL_NODE_PARAMS given = {.func = function,
+                                           .gridDimX = config->gridDimX,
+                                           .gridDimY = config->gridDimY,
+                                           .blockDimX = config->blockDimX,
+                                           .sharedMemBytes = config->sharedMemBytes,
+                                           .kernelParams = parameters,
+                                           .extra = extra};
+    work made = {0};
+    const CUresult result = describe(&given, &made.launch);
     LOCK();
-    return give(config->hStream, &given);
+    return result == CUDA_SUCCESS ? give(config->hStream, &made) : result;
+}
+
+/* ---- Graphs. Only a chain is allowed, since any other shape would let kernels race. ---- */
+
+struct CUgraphNode_st {
+    launch launch;
+    CUgraphNode after, next;
+};
+
+struct CUgraph_st {
+    CUgraphNode first, last;
+    int users;
+};
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
+    (void)flags;
+    *graph = allocate(sizeof **graph);
+    (*graph)->users = 1;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+    if (--graph->users > 0)
+        return CUDA_SUCCESS;
+    for (CUgraphNode node = graph->first, next; node; node = next) {
+        next = node->next;
+        free(node);
+    }
+    free(graph);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+                              const CUDA_KERNEL_NODE_PARAMS *given) {
+    if (!(*node = aligned_alloc(_Alignof(struct CUgraphNode_st), sizeof **node)))
+        die("out of memory");
+    **node = (struct CUgraphNode_st){.after = count ? *after : NULL};
+    graph->last = *(graph->first ? &graph->last->next : &graph->first) = *node;
+    return describe(given, &(*node)->launch);
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+#if CUDA_VERSION >= 13000
+                                __attribute__((unused)) const CUgraphEdgeData *kinds,
+#endif
+                                size_t count) {
+    (void)graph;
+    for (size_t i = 0; i < count; i++)
+        to[i]->after = from[i];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *replay, CUgraph graph, unsigned long long flags) {
+    (void)flags;
+    for (CUgraphNode node = graph->first; node->next; node = node->next)
+        if (node->next->after != node)
+            die("%s does not wait for the kernel before it", node->next->launch.kernel->name);
+    graph->users++;
+    *replay = (CUgraphExec)graph;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec replay) {
+    return cuGraphDestroy((CUgraph)replay);
+}
+
+/* With EMULATOR_GRAPHS it says so. */
+CUresult cuGraphLaunch(CUgraphExec replay, CUstream stream) {
+    if (getenv("EMULATOR_GRAPHS"))
+        fputs("CUDA emulator: a graph\n", stderr);
+    LOCK();
+    for (CUgraphNode node = ((CUgraph)replay)->first; node; node = node->next)
+        give(stream, &(work){.launch = node->launch});
+    return CUDA_SUCCESS;
 }

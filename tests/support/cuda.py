@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+import subprocess
 from dataclasses import dataclass, field
 
 from support import commands
@@ -27,6 +29,14 @@ def emulator(capability: int = 90) -> dict[str, str]:
 
 def can_emulate() -> bool:
     return (commands.BUILD / "tests/emulator/libcuda.so.1").exists()
+
+
+def toolkit_version() -> int:
+    """The major version of the one that built the kernels."""
+    [nvcc] = re.findall(
+        "CUDAToolkit_NVCC_EXECUTABLE:FILEPATH=(.*)", (commands.BUILD / "CMakeCache.txt").read_text()
+    )
+    return int(re.findall(r"release (\d+)", subprocess.check_output([nvcc, "--version"], text=True))[0])
 
 
 @functools.cache

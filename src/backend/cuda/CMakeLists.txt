@@ -16,7 +16,7 @@ endif()
 
 # Another build of the same sources can lend its images, which take most of a build's time.
 set(FOVEA_CUDA_IMAGES ${CMAKE_CURRENT_BINARY_DIR} CACHE PATH "The folder of the compiled CUDA kernels")
-fovea_module(cuda api.c choices.c gpu.c images.c kernels.c launch.c memory.c run.c tiles.c weights.c)
+fovea_module(cuda api.c choices.c gpu.c graph.c images.c kernels.c launch.c memory.c run.c tiles.c weights.c)
 target_include_directories(fovea_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_compile_definitions(fovea_cuda PRIVATE FOVEA_CUDA_IMAGES="${FOVEA_CUDA_IMAGES}")
 target_link_libraries(fovea_cuda PUBLIC ${CMAKE_DL_LIBS})

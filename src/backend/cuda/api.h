@@ -16,8 +16,12 @@
     X(cuMemcpyHtoDAsync)  X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize) \
     X(cuStreamWaitEvent) X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize) \
     X(cuEventElapsedTime) X(cuLaunchKernelEx) X(cuTensorMapEncodeTiled) \
-    X(cuOccupancyMaxActiveBlocksPerMultiprocessor)
+    X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) \
+    X(cuGraphAddDependencies) X(cuGraphInstantiateWithFlags) X(cuGraphExecDestroy) X(cuGraphLaunch)
 // clang-format on
+
+/* Whether every driver that this build accepts can start a graph's kernel before the one before it ends. */
+#define FV_CUDA_GRAPHS_OVERLAP (CUDA_VERSION >= 13000)
 
 typedef struct fv_cuda_api {
 #define FV_DECLARE_CUDA(name) __typeof__(name) *(name);

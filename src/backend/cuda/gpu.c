@@ -158,6 +158,7 @@ static void unload_plan(fv_gpu *base) {
     if (gpu->steps && enter(gpu, NULL) == FOVEA_OK) {
         cu->cuStreamSynchronize(gpu->compute);
         cu->cuStreamSynchronize(gpu->transfer);
+        fv_cuda_drop_graph(gpu);
         for (int step = 0; step < base->plan->step_count; step++)
             destroy_event(cu, gpu->steps[step].started);
         for (int group = 0; gpu->groups && group < base->layout.group_count; group++) {
@@ -177,6 +178,7 @@ static void unload_plan(fv_gpu *base) {
     gpu->memory = 0;
     gpu->pinned = NULL;
     gpu->inputs = (fv_gpu_inputs){0};
+    gpu->graph = (fv_cuda_graph){0};
     gpu->attention = NULL;
     gpu->fused_norms = 0;
 }

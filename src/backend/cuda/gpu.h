@@ -42,6 +42,25 @@ typedef struct fv_cuda_tuning {
     } products[FV_CUDA_MOST_TUNED_PRODUCTS];
 } fv_cuda_tuning;
 
+/* All of a job that its launches depend on. The rest they read from the card's memory. */
+typedef struct fv_cuda_shape {
+    int rows[FV_SPACE_COUNT], tile_counts[FV_SCOPE_COUNT];
+    int canvas_width, canvas_height, frames, tile_rows, variant;
+    int gigaflop; /* long steps start in parts */
+} fv_cuda_shape;
+
+typedef struct fv_cuda_graph {
+    CUgraphExec replay;              /* or NULL */
+    fv_cuda_shape shape, last_shape; /* its own, and that of the pass before */
+    uint64_t repeats;                /* of the last shape, in a row */
+    int unused;                      /* recordings since the last replay, failed ones too */
+} fv_cuda_graph;
+
+typedef struct fv_cuda_recording {
+    CUgraph graph;
+    CUgraphNode last;
+} fv_cuda_recording;
+
 typedef struct fv_cuda_gpu {
     fv_gpu base;
     fv_cuda_api cu;
@@ -56,6 +75,8 @@ typedef struct fv_cuda_gpu {
     const fv_step *attention; /* one on tensor cores, and not in windows; or NULL */
     int fused_norms;
     bool profile;
+    fv_cuda_graph graph;
+    fv_cuda_recording *recording; /* while it is set, kernels go there in place of the stream */
 
     CUdeviceptr memory, arena, constants, job; /* one allocation, and its parts */
     void *pinned;                              /* likewise on the host: inputs, result, streamed groups */
@@ -110,8 +131,18 @@ fovea_status fv_cuda_launch(const fv_cuda_gpu *gpu, fv_gpu_slice slice, const fv
 
 fovea_status fv_cuda_deliver(const fv_cuda_gpu *gpu, const fv_job *job, fovea_error *error);
 
+/* ---- graph.c ---- */
+
+bool fv_cuda_has_graph(const fv_cuda_gpu *gpu, const fv_job *job);
+/* For the host to do while the card runs that job. */
+void fv_cuda_record_if_repeated(fv_cuda_gpu *gpu, const fv_job *job);
+fovea_status fv_cuda_add_node(const fv_cuda_gpu *gpu, const CUlaunchConfig *config, CUfunction kernel,
+                              void **arguments, fovea_error *error);
+void fv_cuda_drop_graph(fv_cuda_gpu *gpu);
+
 /* ---- run.c ---- */
 
+fovea_status fv_cuda_start_steps(const fv_cuda_gpu *gpu, const fv_job *job, fovea_error *error);
 fovea_status fv_cuda_run(fv_cuda_gpu *gpu, const fv_job *job, const uint8_t *canvas,
                          double *step_milliseconds, fovea_error *error);
 

@@ -1,5 +1,5 @@
-/* A step's arguments and blocks for one job. Nothing here is recorded or compiled, so a new picture size
- * costs nothing. */
+/* A step's arguments and blocks for one job. Nothing here is compiled, so a new picture size costs
+ * nothing. */
 #include "backend/cuda/gpu.h"
 
 #define WARP_THREADS 32
@@ -309,7 +309,10 @@ static fovea_status start(const fv_cuda_gpu *gpu, launch *l, bool eager, fovea_e
                                    .hStream = gpu->compute,
                                    .attrs = &overlap,
                                    .numAttrs = eager && gpu->tier == FV_CUDA_HOPPER};
-    return fv_cuda_check(&gpu->cu, gpu->cu.cuLaunchKernelEx(&config, l->kernel, (void *[]){&l->on}, NULL),
+    void *arguments[] = {&l->on};
+    if (gpu->recording)
+        return fv_cuda_add_node(gpu, &config, l->kernel, arguments, error);
+    return fv_cuda_check(&gpu->cu, gpu->cu.cuLaunchKernelEx(&config, l->kernel, arguments, NULL),
                          "starting a kernel", error);
 }
 
@@ -318,10 +321,16 @@ static fovea_status start(const fv_cuda_gpu *gpu, launch *l, bool eager, fovea_e
 static fovea_status start_in_parts(const fv_cuda_gpu *gpu, int index, const fv_job *job, launch *l,
                                    bool eager, fovea_error *error) {
     const fv_plan *plan = gpu->base.plan;
-    const double most = gpu->steps[index].style == FV_CUDA_MMA ? MOST_MMA_FLOP : MOST_PLAIN_FLOP;
+    const fv_cuda_step *own = &gpu->steps[index];
+    const double most = own->style == FV_CUDA_MMA ? MOST_MMA_FLOP : MOST_PLAIN_FLOP;
     const size_t part = fv_ceil_div(l->x, 1 + (size_t)(fv_step_flop(plan, &plan->steps[index], job) / most));
+    size_t lone = 0;
+    if (own->style == FV_CUDA_MMA && !plan->buffers[plan->steps[index].input].windowed) {
+        const int resident = own->resident[gpu->inputs.tile_rows[0] / FV_CUDA_GROUP_ROWS - 1];
+        lone = fv_cuda_lone_tiles(l->x, l->y, resident, gpu->multiprocessors);
+    }
     for (size_t left = l->x; left; left -= l->x, l->attention.tiles += l->x * FV_GPU_QUAD_BYTES) {
-        l->x = FV_MIN(part, left);
+        l->x = FV_MIN(part, left > lone ? left - lone : left);
         FV_TRY(start(gpu, l, eager, error));
     }
     return FOVEA_OK;

@@ -41,6 +41,14 @@ static fovea_status run_group(const fv_cuda_gpu *gpu, int index, const fv_job *j
     return send_ahead(gpu, next, index + 1, error);
 }
 
+fovea_status fv_cuda_start_steps(const fv_cuda_gpu *gpu, const fv_job *job, fovea_error *error) {
+    int next = 0;
+    FV_TRY(send_ahead(gpu, &next, 0, error));
+    for (int group = 0; group < gpu->base.layout.group_count; group++)
+        FV_TRY(run_group(gpu, group, job, &next, error));
+    return FOVEA_OK;
+}
+
 static fovea_status send_inputs(fv_cuda_gpu *gpu, const fv_job *job, const uint8_t *canvas,
                                 fovea_error *error) {
     fv_gpu_inputs *inputs = &gpu->inputs;
@@ -78,17 +86,17 @@ static fovea_status read_clock(const fv_cuda_gpu *gpu, double *step_milliseconds
 fovea_status fv_cuda_run(fv_cuda_gpu *gpu, const fv_job *job, const uint8_t *canvas,
                          double *step_milliseconds, fovea_error *error) {
     const fv_cuda_api *cu = &gpu->cu;
-    const fv_gpu_layout *layout = &gpu->base.layout;
     FV_TRY(send_inputs(gpu, job, canvas, error));
-    int next = 0;
-    FV_TRY(send_ahead(gpu, &next, 0, error));
-    for (int group = 0; group < layout->group_count; group++)
-        FV_TRY(run_group(gpu, group, job, &next, error));
+    if (fv_cuda_has_graph(gpu, job))
+        CU_TRY(cu, cuGraphLaunch(gpu->graph.replay, gpu->compute), doing, error);
+    else
+        FV_TRY(fv_cuda_start_steps(gpu, job, error));
     if (gpu->profile)
         CU_TRY(cu, cuEventRecord(gpu->ended, gpu->compute), doing, error);
     fv_do_host_work(gpu->base.host_work);
     *gpu->not_finite = 0;
     FV_TRY(fv_cuda_deliver(gpu, job, error));
+    fv_cuda_record_if_repeated(gpu, job);
     CU_TRY(cu, cuStreamSynchronize(gpu->compute), doing, error);
     gpu->base.is_finite = !*gpu->not_finite;
     return step_milliseconds && gpu->profile ? read_clock(gpu, step_milliseconds, error) : FOVEA_OK;

@@ -45,8 +45,8 @@ size_t fv_cuda_count_blocks(const fv_cuda_tile *tile, fv_cuda_product product, i
     return FV_MIN(fv_cuda_count_tiles(tile, product), multiprocessors / together * together);
 }
 
-/* Small tiles are bound by shared memory: both operands are written there, and each block of 64 rows reads
- * its own and all the weights. */
+/* Small tiles are bound by their operands. The estimate counts them as they pass through shared memory: both
+ * are written there, and each block of 64 rows reads its own and all the weights. */
 static double cycles(const fv_cuda_tile *tile, fv_cuda_product product, int multiprocessors) {
     const size_t blocks = fv_cuda_count_blocks(tile, product, multiprocessors);
     if (!fv_cuda_tile_suits(tile, product) || !blocks)
@@ -115,14 +115,19 @@ int fv_cuda_best_mma_tile(fv_cuda_product product, int count, int multiprocessor
     return 2 * tiles > (size_t)multiprocessors ? 0 : count - 1;
 }
 
-/* A last wave takes as long as a full one: its blocks crowd onto the multiprocessors that are free first. */
+size_t fv_cuda_lone_tiles(size_t tiles, size_t heads, int resident, int multiprocessors) {
+    const size_t wave = (size_t)resident * multiprocessors, lone = FV_MIN(multiprocessors / heads, tiles);
+    return fv_ceil_div((tiles - lone) * heads, wave) < fv_ceil_div(tiles * heads, wave) ? lone : 0;
+}
+
 int fv_cuda_best_mma_groups(fv_segments segments, int heads, int most, const int *resident,
                             int multiprocessors) {
     size_t times[FV_CUDA_ATTENTION_GROUPS];
     for (int i = 0; i < most; i++) {
-        const size_t waves =
-            fv_ceil_div(attention_tiles(segments, heads, i + 1), (size_t)resident[i] * multiprocessors);
-        times[i] = waves * resident[i] * ((i + 1) * FV_CUDA_GROUP_ROWS + KEYS_COST);
+        const size_t tiles = attention_tiles(segments, 1, i + 1);
+        const size_t lone = fv_cuda_lone_tiles(tiles, heads, resident[i], multiprocessors);
+        const size_t waves = fv_ceil_div((tiles - lone) * heads, (size_t)resident[i] * multiprocessors);
+        times[i] = (waves * resident[i] + (lone > 0)) * ((i + 1) * FV_CUDA_GROUP_ROWS + KEYS_COST);
     }
     return soonest(times, FV_MIN(most, FV_CUDA_ATTENTION_GROUPS)) + 1;
 }

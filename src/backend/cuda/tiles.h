@@ -62,6 +62,10 @@ extern const fv_cuda_mma_tile fv_cuda_mma_tiles[FV_CUDA_MMA_TILE_COUNT];
 
 /* Of the first `count`. */
 int fv_cuda_best_mma_tile(fv_cuda_product product, int count, int multiprocessors);
+/* A last wave takes as long as a full one, since its blocks crowd onto the multiprocessors that are free
+ * first. Started by themselves, few enough get one each. Returns those tiles of queries, or 0 if that saves
+ * no wave. */
+size_t fv_cuda_lone_tiles(size_t tiles, size_t heads, int resident, int multiprocessors);
 /* `resident` has, for each number of groups, the blocks that a multiprocessor runs at once. */
 int fv_cuda_best_mma_groups(fv_segments segments, int heads, int most, const int *resident,
                             int multiprocessors);
