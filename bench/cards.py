@@ -40,9 +40,11 @@ def driver_mib() -> float:
 
 
 def slowest_choices(log: str) -> str:
-    """For each parameter in the log of a search, the candidate whose best trial was the slowest."""
+    """For each tile in the log of a search, the candidate whose best trial was the slowest."""
     best: dict[str, float] = {}
     for milliseconds, choices in re.findall(r"([\d.]+) ms with (.*=.*)", log):
+        if re.search("(kernels|sums)=", choices):  # other arithmetic offers other tiles
+            continue
         for choice in choices.split(";"):
             best[choice] = min(float(milliseconds), best.get(choice, inf))
     slowest = {choice.split("=")[0]: choice for choice in sorted(best, key=best.__getitem__)}
