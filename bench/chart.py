@@ -75,13 +75,13 @@ def headline(page: str) -> str:
         return Panel(title, unit, [Bar(name, figure(page, *at, column)) for name, at in rows.items()])
 
     on_gpu = {name: ("Everyday files", name) for name in ("fovea, CUDA", "llama.cpp, CUDA")}
-    towers = {"fovea, CUDA": ("CUDA", "Tier 3"), "PyTorch, compiled": ("CUDA", "PyTorch")}
+    lesser = {name: ("Small cards", f"No matrices: {name}") for name in ("fovea", "llama.cpp")}
     on_cpu = {name: ("CPU", name) for name in ("fovea", "OpenVINO", "llama.cpp")}
     return draw(
-        "An encoder of 450 million parameters. Shorter is faster. Each panel is one machine.",
+        "An encoder of 450 million parameters. Shorter is faster. Each panel is one run.",
         [
             panel("A phone's 12-megapixel photograph on an H200, file to file", "ms", 1, on_gpu),
-            panel("1024x768 on an H200, the network alone", "ms", 2, towers),
+            panel("1024x768 on an H200 with Vulkan and no matrix hardware, file to file", "ms", 2, lesser),
             panel("1024x768 on 2 threads of a Zen 5, file to file", "s", 2, on_cpu),
         ],
     )
