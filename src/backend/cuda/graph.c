@@ -61,8 +61,10 @@ fovea_status fv_cuda_add_node(const fv_cuda_gpu *gpu, const CUlaunchConfig *conf
 }
 
 bool fv_cuda_has_graph(const fv_cuda_gpu *gpu, const fv_job *job) {
+    if (!gpu->graph.replay)
+        return false;
     const fv_cuda_shape shape = shape_of(gpu, job);
-    return gpu->graph.replay && is_same(&shape, &gpu->graph.shape);
+    return is_same(&shape, &gpu->graph.shape);
 }
 
 void fv_cuda_drop_graph(fv_cuda_gpu *gpu) {
@@ -99,7 +101,7 @@ void fv_cuda_record_if_repeated(fv_cuda_gpu *gpu, const fv_job *job) {
     const fv_cuda_shape shape = shape_of(gpu, job);
     graph->repeats = is_same(&shape, &graph->last_shape) ? graph->repeats + 1 : 0;
     graph->last_shape = shape;
-    if (fv_cuda_has_graph(gpu, job)) {
+    if (graph->replay && is_same(&shape, &graph->shape)) {
         graph->unused = 0;
     } else if (graph->repeats >> graph->unused) {
         graph->unused++;
